@@ -138,8 +138,14 @@ impl Store {
 mod tests {
     use super::*;
 
-    /// Written by the first release. Every later one must open it whole.
-    const FORMAT_1: &str = include_str!("../tests/data/state-format-1.json");
+    /// Put together by hand, to have what only Kubernetes and cgroup v2 give.
+    const FORMAT_1: &str = include_str!("../../tests/golden/d371d57/state/assembled.json");
+    /// With those that a release wrote. Every later one must open them whole.
+    const RELEASED: [&str; 3] = [
+        FORMAT_1,
+        include_str!("../../tests/golden/d371d57/state/observing.json"),
+        include_str!("../../tests/golden/d371d57/state/steering.json"),
+    ];
 
     fn load(text: &str) -> (tempfile::TempDir, Result<State>) {
         let dir = tempfile::tempdir().unwrap();
@@ -148,25 +154,34 @@ mod tests {
         (dir, state)
     }
 
-    /// Whether everything in `old` is also in `new`.
-    fn covers(new: &serde_json::Value, old: &serde_json::Value) -> bool {
+    /// The places of whatever is in `old` and not in `new`.
+    fn lost(place: &str, new: &serde_json::Value, old: &serde_json::Value) -> Vec<String> {
         match old {
-            serde_json::Value::Object(fields) => {
-                fields.iter().all(|(key, old)| covers(&new[key], old))
-            }
-            serde_json::Value::Array(items) => {
-                items.iter().enumerate().all(|(at, old)| covers(&new[at], old))
-            }
-            _ => new == old,
+            serde_json::Value::Object(fields) => fields
+                .iter()
+                .flat_map(|(key, old)| lost(&format!("{place}/{key}"), &new[key], old))
+                .collect(),
+            serde_json::Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .flat_map(|(at, old)| lost(&format!("{place}/{at}"), &new[at], old))
+                .collect(),
+            _ if new == old => Vec::new(),
+            _ => vec![place.to_owned()],
         }
     }
 
     #[test]
-    fn format_1_opens_whole_even_with_fields_added() {
-        let extended = FORMAT_1.replace("\"paused\"", "\"added_later\": [1], \"paused\"");
-        for text in [FORMAT_1, &extended] {
-            let reread = serde_json::to_value(load(text).1.unwrap()).unwrap();
-            assert!(covers(&reread, &serde_json::from_str(FORMAT_1).unwrap()), "{reread:#}");
+    fn released_files_open_whole_even_with_fields_added() {
+        for file in RELEASED {
+            // `load` would only log why a file counts as damaged.
+            serde_json::from_str::<State>(file).unwrap();
+            let extended = file.replace("\"paused\"", "\"added_later\": [1], \"paused\"");
+            for text in [file, &extended] {
+                let reread = serde_json::to_value(load(text).1.unwrap()).unwrap();
+                let lost = lost("", &reread, &serde_json::from_str(file).unwrap());
+                assert!(lost.is_empty(), "{lost:#?}");
+            }
         }
     }
 

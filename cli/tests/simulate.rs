@@ -8,8 +8,6 @@ use serde_json::Value;
 const JOB: &str = "seconds,cpu_percent,gpu_percent\n2,400,0\n4.5,40,80\n";
 const TRACE: &str = "t_ms,input_tokens,output_tokens\n0,1000,5\n5000,3000,5\n5000,2000,5\n";
 const TOTALS: &str = "time_s,cpu_total_ns,gpu_total_ns\n0,0,0\n";
-/// Written by `ration run --record`. Every later version must read it the same.
-const RECORDING: &str = include_str!("data/recording-1.csv");
 
 /// What `simulate` prints for these files, then any chart that it wrote to `chart.svg`; or its complaint.
 fn simulate(files: &[&str], flags: &str) -> Result<String, String> {
@@ -90,13 +88,6 @@ fn the_chart_shows_the_times_in_the_table() {
         assert!(printed.contains(&format!(">{title}: done in {finish:.1} s<")), "{printed}");
     }
     assert!(printed.ends_with("</svg>\n") && !printed.contains("NaN"));
-}
-
-#[test]
-fn a_recording_of_the_first_version_still_reads_the_same() {
-    let unlimited = "--tokens 100 --policy unlimited";
-    assert_eq!(field(&[RECORDING], unlimited, "tokens_used"), [227.385]);
-    assert_eq!(field(&[RECORDING], unlimited, "finish_s"), [1.639]);
 }
 
 #[test]

@@ -58,6 +58,21 @@ fn only_an_opt_in_is_read_and_the_defaults_are_as_documented() {
 }
 
 #[test]
+fn released_annotations_are_read() {
+    let read = |key: &str, value: &str| {
+        let opted_in = [("ration.dev/autoscale", "true"), ("ration.dev/max-replicas", "10")];
+        let annotations = opted_in.into_iter().chain([(key, value)]);
+        Rules::parse(&annotations.map(|(key, value)| (key.into(), value.into())).collect(), 100)
+    };
+    for line in include_str!("../../tests/golden/d371d57/annotations-workload.txt").lines() {
+        let (key, value) = line.split_once(" = ").unwrap();
+        assert!(!matches!(read(key, value), Some(Err(_))), "{line} is refused");
+        // An unknown annotation is ignored, so only a refusal shows that this one is read.
+        assert!(matches!(read(key, "nonsense"), Some(Err(_))), "{key} is gone");
+    }
+}
+
+#[test]
 fn every_mistake_is_named() {
     let mistake = |text: &str| parse(text).unwrap().unwrap_err().to_string();
     for (wrong, expected) in [

@@ -240,4 +240,19 @@ mod tests {
             assert!(mistakes.is_none_or(|mistakes| !mistakes.is_empty()));
         });
     }
+
+    #[test]
+    fn released_variables_are_read() {
+        for line in include_str!("../../../tests/golden/d371d57/settings.txt").lines() {
+            let (key, value) = line.split_once(" = ").unwrap();
+            let name = format!("RATION_{}", key.replace('.', "_").to_uppercase());
+            let was_read = std::cell::Cell::new(false);
+            let variable = |asked: &str| {
+                was_read.set(was_read.get() || asked == name);
+                (asked == name).then(|| value.replace(['"', '[', ']'], ""))
+            };
+            assert_eq!(combine("f", "", variable, |_| ()).ok(), parse(line).ok(), "{name}");
+            assert!(was_read.get(), "{name} is gone");
+        }
+    }
 }

@@ -161,4 +161,17 @@ mod tests {
             assert!(terms.policy != PolicyKind::Kuscale && !full_queue);
         });
     }
+
+    #[test]
+    fn released_annotations_are_read() {
+        let config: Config =
+            toml::from_str("allow = { kuscale = true, full_queue = true }").unwrap();
+        let default = ask(&[], &config);
+        for line in include_str!("../../../tests/golden/d371d57/annotations-pod.txt").lines() {
+            let annotation = line.strip_prefix(PREFIX).and_then(|rest| rest.split_once(" = "));
+            let asked = ask(&[annotation.expect(line)], &config);
+            assert!(asked.complaints.is_empty(), "{:?}", asked.complaints);
+            assert!(asked != default || line.ends_with("adaptive"), "{line} does nothing");
+        }
+    }
 }

@@ -162,3 +162,18 @@ pub(crate) async fn run(agent: Arc<Agent>) -> Result<()> {
         .map_err(|error| stopped(error.to_string()))?;
     outcome.await.map_err(|error| stopped(error.to_string()))?
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn released_resources_are_sold() {
+        let tokens = |kuscale_manifests| {
+            Settings { kuscale_manifests, ..Settings::default() }.token_resource()
+        };
+        for name in include_str!("../../../tests/golden/d371d57/resources.txt").lines() {
+            assert!([tokens(false), tokens(true), SLOT_RESOURCE].contains(&name), "{name} is gone");
+        }
+    }
+}

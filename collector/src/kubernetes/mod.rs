@@ -64,11 +64,8 @@ impl Controller {
     /// One turn of the loop, after the nodes have been observed.
     pub(crate) fn decide(&self, now: Duration) {
         let crews = self.crews();
-        let labelled = crews.iter().filter_map(|(workload, crew)| {
-            let (namespace, kind, name) = workloads::scalable(workload)?;
-            let labels = [("namespace", namespace), ("kind", kind), ("workload", name)];
-            Some((labels.map(|(name, value)| label(name, value)).join(","), crew.signals?))
-        });
+        let labelled =
+            crews.iter().filter_map(|(workload, crew)| Some((labels(workload)?, crew.signals?)));
         *self.decisions.workloads.lock() = labelled.collect();
         if let Some(autoscaler) = &self.autoscaler {
             autoscaler.decide(now, &crews);
@@ -101,6 +98,13 @@ impl Controller {
     }
 }
 
+/// The labels of a workload's series, if it is of a kind that has any.
+fn labels(workload: &str) -> Option<String> {
+    let (namespace, kind, name) = workloads::scalable(workload)?;
+    let labels = [("namespace", namespace), ("kind", kind), ("workload", name)];
+    Some(labels.map(|(name, value)| label(name, value)).join(","))
+}
+
 /// Tells the cluster's view which pods are where, and a new pod's owner what its node was like.
 fn keep_books(decisions: &Decisions, events: &Writer, change: Change<TokenPod>) {
     let mut cluster = decisions.cluster.lock();
@@ -126,5 +130,24 @@ fn keep_books(decisions: &Decisions, events: &Writer, change: Change<TokenPod>) 
         cluster.prepare(&pod.name, &pod.node, pod.request.clone());
     } else {
         cluster.bind(&pod.name, &pod.node, pod.request.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn released_workload_series_keep_their_labels() {
+        let decisions = Decisions::default();
+        let signals = Signals { memory: Some(0.5), ..Signals::default() };
+        decisions.workloads.lock().push((labels("ml/Deployment/api").unwrap(), signals));
+        let scraped = decisions.metrics();
+        for line in include_str!("../../../tests/golden/d371d57/metrics-workload.txt").lines() {
+            let (name, label) = line.split_once(": label ").unwrap();
+            let mut samples = scraped.lines().filter_map(|sample| sample.strip_prefix(name));
+            let has_label = |rest: &str| rest.split(['{', ',', '=']).any(|word| word == label);
+            assert!(samples.any(has_label), "gone: {line}");
+        }
     }
 }

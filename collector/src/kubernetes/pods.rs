@@ -132,4 +132,16 @@ mod tests {
         let allowed = seconds.map(|second| pod(json!([]), second).memory_allowed);
         assert_eq!(allowed, [Some(3072), Some(2048), None]);
     }
+
+    #[test]
+    fn released_resources_are_counted() {
+        for name in include_str!("../../../tests/golden/d371d57/resources.txt").lines() {
+            let container = json!({"name": "c", "resources": {"limits": {name: "1"}}});
+            let pod = json!({"metadata": {"namespace": "ns"}, "spec": {"containers": [container]}});
+            assert!(
+                TokenPod::of(&serde_json::from_value(pod).unwrap()).is_some(),
+                "{name} is gone"
+            );
+        }
+    }
 }
