@@ -82,8 +82,9 @@ impl Agent {
             gpus: gpus.devices(),
             slots_per_gpu: config.node.gpu_slots,
         };
-        let node = Node::new(cpu, config.prices()?);
-        let steering = Steering::start(Engine::new(node, view, config.observe, config.interval))?;
+        let mut node = Node::new(cpu, config.prices()?);
+        node.set_interval(config.interval);
+        let steering = Steering::start(Engine::new(node, view, config.observe))?;
         Ok(Self {
             config: Mutex::new(config.into()),
             capacity: Mutex::new(Capacity { cpu, gpus: None }),
@@ -125,7 +126,7 @@ impl Agent {
         self.steering.call(Engine::snapshot)
     }
 
-    /// One pod, as of the last tick.
+    /// One pod. It is read at the next tick, so a caller who keeps asking sees every one.
     pub fn pod(&self, name: &str) -> Result<v1::Pod> {
         let name = name.to_owned();
         self.steering.call(move |engine| engine.show(&name))?

@@ -42,6 +42,11 @@ impl Counter {
         Some(billed)
     }
 
+    /// Whether a reading of `total` would give no growth.
+    pub(crate) fn stands_at(&self, total: Duration) -> bool {
+        self.last == Some(total) && self.backlog.is_zero()
+    }
+
     /// The last reading.
     pub(crate) fn last(&self) -> Option<Duration> {
         self.last

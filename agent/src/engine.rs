@@ -1,5 +1,6 @@
 //! The node's pods, and the tick that steers them: sample, decide, apply.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use crate::error::{ErrorKind, Result};
 use crate::guard::Fallback;
 use crate::managed::{Handles, Managed};
 use crate::meter::GpuNumbers;
+use crate::readings::HostIdle;
 use crate::record::Record;
 use crate::view::View;
 
@@ -19,10 +21,10 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 const ABSENCE: Duration = Duration::from_millis(750);
 
 pub(crate) struct Engine {
-    pub(crate) interval: Duration,
     /// Stored pods that cannot be opened at present, and units that are not running.
     pub(crate) waiting: Vec<Record>,
     node: Node,
+    host: HostIdle,
     view: View,
     observe: bool,
     pods: Vec<Managed>,
@@ -39,15 +41,15 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(node: Node, view: View, observe: bool, interval: Duration) -> Self {
+    pub(crate) fn new(node: Node, view: View, observe: bool) -> Self {
         let (pods, gone, now) = (Vec::new(), Vec::new(), Instant::now());
         let gpu_numbers = GpuNumbers::default();
         Self {
-            interval,
             waiting: Vec::new(),
             parting: Vec::new(),
             fallbacks_changed: false,
             node,
+            host: HostIdle::open(),
             view,
             observe,
             pods,
@@ -59,14 +61,19 @@ impl Engine {
         }
     }
 
+    pub(crate) fn interval(&self) -> Duration {
+        self.node.interval()
+    }
+
     pub(crate) fn tick(&mut self) {
         let now = Instant::now();
         let elapsed = now - std::mem::replace(&mut self.last_tick, now);
-        if elapsed > self.interval + ABSENCE {
+        self.node.record(self.host.load(elapsed));
+        if elapsed > self.interval() + ABSENCE {
             self.pods.iter_mut().for_each(|pod| pod.catch_up(elapsed, &mut self.gpu_numbers));
             return self.reshare();
         }
-        self.pods.iter_mut().for_each(|pod| pod.sample(elapsed, &mut self.gpu_numbers));
+        self.pods.iter_mut().for_each(|pod| pod.sample(elapsed, &self.node, &mut self.gpu_numbers));
         for pod in self.pods.extract_if(.., |pod| pod.gone) {
             if pod.record.unit.is_some() {
                 let mut record = pod.to_record();
@@ -79,7 +86,13 @@ impl Engine {
         let check = now - self.last_check >= CHECK_EVERY;
         if check {
             self.last_check = now;
-            self.pods.iter_mut().for_each(Managed::check_limits);
+            self.host.count_cores();
+            for pod in &mut self.pods {
+                let own_weight = pod.record.original_weight;
+                pod.check_limits();
+                self.fallbacks_changed |= own_weight != pod.record.original_weight;
+            }
+            self.weigh();
         }
         self.node.tick(elapsed, &mut self.pods);
         if check
@@ -113,23 +126,38 @@ impl Engine {
 
     fn apply(&mut self) {
         self.snapshot = None;
-        for pod in &mut self.pods {
-            pod.apply(|lane, _| lane.limit());
-        }
+        self.pods.iter_mut().for_each(|pod| pod.apply(false));
+    }
+
+    /// Sets CPU weights, and tells the node whether they rank all of its pods. A pod that is alone has
+    /// nobody to be ranked against, and keeps its own.
+    fn weigh(&mut self) {
+        let has_neighbours = self.pods.len() > 1;
+        let refused =
+            self.pods.iter_mut().map(|pod| pod.weigh(has_neighbours)).filter(|ok| !ok).count();
+        let parent = |pod: &Managed| pod.record.cgroup.dir().parent().map(Path::to_owned);
+        let first = self.pods.first().and_then(parent);
+        let are_siblings =
+            self.pods.iter().all(|pod| pod.record.cgroup.dir().parent() == first.as_deref());
+        self.node.set_weighted(refused == 0 && are_siblings);
     }
 
     /// Puts a change into effect at once.
     fn reshare(&mut self) {
         self.fallbacks_changed = true;
+        self.weigh();
         self.node.share(&mut self.pods);
         self.update_resting();
         self.apply();
     }
 
-    /// Gives every pod its resting limits, for the time that nothing steers it.
+    /// Gives every pod its resting limits and its own weight, for the time that nothing steers it.
     pub(crate) fn rest(&mut self) {
         self.update_resting();
-        self.pods.iter_mut().for_each(|pod| pod.apply(|_, resting| resting));
+        for pod in &mut self.pods {
+            pod.apply(true);
+            pod.weigh(false);
+        }
     }
 
     pub(crate) fn insert(&mut self, record: Record, handles: Handles) -> Result<()> {
@@ -169,6 +197,13 @@ impl Engine {
         self.follow_node();
     }
 
+    pub(crate) fn set_interval(&mut self, interval: Duration) {
+        if interval != self.interval() {
+            self.node.set_interval(interval);
+            self.follow_node();
+        }
+    }
+
     pub(crate) fn set_prices(&mut self, prices: Prices) {
         if prices != self.node.prices() {
             self.node.set_prices(prices);
@@ -188,7 +223,8 @@ impl Engine {
             self.pods.extract_if(.., |pod| names.contains(&pod.record.name)).collect();
         // Their accounts are settled up to now, without cutting anyone else's tick short.
         let elapsed = self.last_tick.elapsed();
-        taken.iter_mut().for_each(|pod| pod.sample(elapsed, &mut self.gpu_numbers));
+        self.node.record(None);
+        taken.iter_mut().for_each(|pod| pod.sample(elapsed, &self.node, &mut self.gpu_numbers));
         self.node.tick(elapsed, &mut taken);
         self.parting = taken.iter().filter_map(Managed::parting_fallback).collect();
         self.reshare();
@@ -228,11 +264,14 @@ impl Engine {
         self.pods.iter().map(Managed::to_record).chain(self.waiting.iter().cloned()).collect()
     }
 
-    pub(crate) fn show(&self, name: &str) -> Result<v1::Pod> {
-        match self.waiting.iter().find(|record| record.name == name) {
-            Some(record) => Ok(self.view.waiting(record)),
-            None => Ok(self.view.pod(&self.pods[self.find(name)?])),
+    /// One pod, which is then read at the next tick.
+    pub(crate) fn show(&mut self, name: &str) -> Result<v1::Pod> {
+        if let Some(record) = self.waiting.iter().find(|record| record.name == name) {
+            return Ok(self.view.waiting(record));
         }
+        let index = self.find(name)?;
+        self.pods[index].pod.wake();
+        Ok(self.view.pod(&self.pods[index]))
     }
 
     /// Every pod.

@@ -2,14 +2,17 @@
 
 mod account;
 mod fallback;
+mod sampling;
+mod weight;
 
 use std::time::Duration;
 
-use ration_policy::{Lane, Mode, Node, Pod, Reason, Sample};
+use ration_policy::{Mode, Node, Pod, Reason};
 
+use self::weight::Weight;
 use crate::cgroup::{Bandwidth, CpuControl, host_cores};
 use crate::error::{ErrorKind, Result};
-use crate::gpu::{GpuBackend, GpuSource, GpuTotals, Limit};
+use crate::gpu::{GpuBackend, GpuSource, Limit};
 use crate::health::{Health, Part};
 use crate::meter::{GpuNumbers, Meter};
 use crate::record::Record;
@@ -40,6 +43,9 @@ pub(crate) struct Managed {
     cpu: CpuControl,
     /// The CPU limit last written. Until the policy wants another, nothing is.
     written: Option<Bandwidth>,
+    weight: Weight,
+    /// The CPU that the pod had used when its limits were last read back.
+    used_at_check: Duration,
 }
 
 impl AsRef<Pod> for Managed {
@@ -77,8 +83,11 @@ impl Managed {
             gone: false,
             cpu: handles.cpu,
             written: None,
+            weight: Weight::default(),
+            used_at_check: Duration::ZERO,
             record,
         };
+        managed.resume_weight();
         managed.resume_meter(0);
         managed.read_gpus(numbers);
         managed.resume_account();
@@ -108,61 +117,6 @@ impl Managed {
         self.pod.set_mode(if observe { Mode::Observed } else { steered });
     }
 
-    /// Reads the GPU backend, and gives the pod a lane for each GPU that is new.
-    fn read_gpus(&mut self, numbers: &mut GpuNumbers) -> Vec<GpuTotals> {
-        let Some(backend) = &mut self.gpu else { return Vec::new() };
-        let readings =
-            self.health.note(&self.record.name, Part::GpuRead, backend.read()).unwrap_or_default();
-        let new =
-            readings.iter().filter(|gpu| !self.meters[1..].iter().any(|meter| meter.id == gpu.id));
-        let new: Vec<_> = new.map(|gpu| (gpu, backend.terms(&gpu.id))).collect();
-        for (gpu, terms) in new {
-            // Slots are weighed by what their share of the GPU costs, to compare with reservations.
-            let weight = terms.share.map(|share| 100.0 * share * self.pod.prices().gpu());
-            let lane = self.pod.add_gpu(numbers.of(&gpu.id), weight);
-            self.pod.set_enforceable(lane, terms.lowest_percent, 100.0);
-            if !terms.enforced {
-                self.pod.set_enforced(lane, false);
-            }
-            self.meters.push(Meter::for_gpu(gpu, terms));
-            self.resume_meter(lane);
-        }
-        readings
-    }
-
-    /// Reads the counters, and hands their growth to the policy.
-    pub(crate) fn sample(&mut self, elapsed: Duration, numbers: &mut GpuNumbers) {
-        let missed = std::mem::take(&mut self.head_start);
-        self.pod.arrived_late(missed);
-        self.age += elapsed.saturating_sub(missed);
-        self.read(elapsed, numbers, Pod::record);
-    }
-
-    /// Gives `take` the growth on each lane that can be read.
-    fn read(
-        &mut self,
-        elapsed: Duration,
-        numbers: &mut GpuNumbers,
-        mut take: impl FnMut(&mut Pod, usize, Sample),
-    ) {
-        let cpu = self.cpu.totals();
-        self.gone |= cpu.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        let cpu = self.health.note(&self.record.name, Part::CpuRead, cpu);
-        let gpus = self.read_gpus(numbers);
-        for (lane, meter) in self.meters.iter_mut().enumerate() {
-            let totals = match lane {
-                0 => cpu.map(|cpu| (cpu.used, cpu.throttled)),
-                _ => gpus.iter().find(|gpu| gpu.id == meter.id).map(|gpu| {
-                    meter.note_memory(gpu.memory_bytes);
-                    (gpu.used, gpu.throttled)
-                }),
-            };
-            if let Some(sample) = meter.sample(totals, elapsed) {
-                take(&mut self.pod, lane, sample);
-            }
-        }
-    }
-
     /// Takes a GPU backend that could not be opened at first, or why it still cannot.
     pub(crate) fn retry_gpu(&mut self, opened: Result<Option<Box<dyn GpuBackend>>>) {
         self.gpu = self.health.note(&self.record.name, Part::GpuOpen, opened).flatten();
@@ -183,8 +137,17 @@ impl Managed {
         if self.pod.mode() != Mode::Steered {
             return;
         }
+        // The period, the burst and the weight make no difference to a pod that does not run.
+        let used = self.meters[0].used.sum();
+        let has_run = std::mem::replace(&mut self.used_at_check, used) != used;
+        if has_run {
+            self.check_weight();
+        }
         let cpu = &mut self.cpu;
         let mut read_back = || {
+            if !has_run && cpu.holds_same_quota() {
+                return Ok(cpu.held());
+            }
             cpu.refresh().or_else(|error| {
                 if error.kind() == ErrorKind::NotFound { cpu.regain() } else { Err(error) }
             })
@@ -210,9 +173,9 @@ impl Managed {
         }
     }
 
-    /// Enforces a limit on each lane, which `choose` takes from the lane or its resting limit. Only
-    /// what has changed is written.
-    pub(crate) fn apply(&mut self, choose: fn(&Lane, f64) -> f64) {
+    /// Enforces each lane's limit, or if the agent is about to be `away`, its resting limit. Only what
+    /// has changed is written.
+    pub(crate) fn apply(&mut self, away: bool) {
         let Some(original) = self.record.original.filter(|_| self.pod.mode() != Mode::Observed)
         else {
             return;
@@ -221,7 +184,15 @@ impl Managed {
         let limit = |index: usize| {
             let lane = &self.pod.lanes()[index];
             let resting_percent = self.meters[index].resting_percent.unwrap_or(lane.limit());
-            Limit { percent: choose(lane, resting_percent), resting_percent }
+            if away {
+                return Limit::fixed(resting_percent);
+            }
+            Limit {
+                percent: lane.limit(),
+                resting_percent,
+                guaranteed_percent: lane.guaranteed(),
+                share_percent: lane.share(),
+            }
         };
         let wanted = Bandwidth::of_percent(limit(0).percent, original.period_us);
         let mut outcome = Ok(false);
@@ -231,6 +202,7 @@ impl Managed {
         }
         self.health.note_write(name, Part::CpuWrite, outcome);
         if let Some(backend) = &mut self.gpu {
+            backend.set_opening_limit(self.pod.opening_gpu_limit());
             for (lane, meter) in self.meters.iter().enumerate().skip(1) {
                 let outcome = backend.set_limit(&meter.id, limit(lane));
                 self.health.note_write(name, Part::GpuWrite, outcome);
@@ -251,6 +223,8 @@ impl Managed {
                 }
                 outcome => outcomes.extend(outcome),
             }
+            let weight = self.weight_to_give_back();
+            outcomes.extend(weight.map(|weight| self.record.cgroup.set_weight(weight)));
             let was_open = self.gpu.is_some();
             outcomes.extend(self.gpu.take().map(|gpu| gpu.release()));
             match &self.record.gpu {

@@ -1,8 +1,11 @@
 //! How busy the whole host is, by pods and everything else.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
+use ration_policy::HostLoad;
 
 /// The kernel counts in hundredths of a second, so a shorter span would be mostly rounding.
 const SHORTEST_SPAN: Duration = Duration::from_millis(500);
@@ -29,6 +32,48 @@ impl HostCpu {
             }
         }
         self.percent
+    }
+}
+
+/// The host's load at every tick. It goes by idle time, which the kernel measures and does not sample.
+#[derive(Debug)]
+pub(crate) struct HostIdle {
+    stat: Option<File>,
+    capacity: f64,
+    /// In hundredths of a second, as are percent-seconds.
+    last: Option<u64>,
+}
+
+impl HostIdle {
+    pub(crate) fn open() -> Self {
+        let mut host = Self { stat: File::open("/proc/stat").ok(), capacity: 0.0, last: None };
+        host.count_cores();
+        host.last = host.idle();
+        host
+    }
+
+    /// Takes note of cores that have come or gone.
+    pub(crate) fn count_cores(&mut self) {
+        let cores = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+        self.capacity = cores.ok().flatten().map_or(self.capacity, |cores| 100.0 * cores as f64);
+    }
+
+    /// Only the first line is needed, and parsing a large host's others would cost more than the tick.
+    fn idle(&self) -> Option<u64> {
+        let mut start = [0; 256];
+        let length = self.stat.as_ref()?.read_at(&mut start, 0).ok()?;
+        let mut fields = str::from_utf8(&start[..length]).ok()?.split_whitespace().skip(4);
+        let mut next = || fields.next()?.parse::<u64>().ok();
+        // Idle, and idle while waiting for a disk.
+        next()?.checked_add(next()?)
+    }
+
+    /// The load over the `elapsed` time since the last call.
+    pub(crate) fn load(&mut self, elapsed: Duration) -> Option<HostLoad> {
+        let now = self.idle();
+        let idle = now? as f64 - std::mem::replace(&mut self.last, now)? as f64;
+        let busy = self.capacity - idle / elapsed.as_secs_f64();
+        busy.is_finite().then_some(HostLoad { capacity: self.capacity, busy })
     }
 }
 

@@ -26,6 +26,9 @@ pub(crate) struct Record {
     pub(crate) identity: u64,
     /// The limit to give back. None while Ration has written none.
     pub(crate) original: Option<Bandwidth>,
+    /// The CPU weight to give back. While it is not known, Ration writes none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) original_weight: Option<u64>,
     /// Set if Ration made the cgroup.
     pub(crate) created: Option<Created>,
     /// Set if the cgroup is a systemd unit's, so that the pod waits for it when it vanishes.
@@ -58,7 +61,7 @@ impl Record {
 
     /// Forgets all that was known of a cgroup that no longer exists. The queue stays.
     pub(crate) fn lapse(&mut self) {
-        (self.identity, self.original) = (0, None);
+        (self.identity, self.original, self.original_weight) = (0, None, None);
         self.account.resources.iter_mut().for_each(|resource| resource.counter_ns = None);
     }
 

@@ -77,6 +77,12 @@ impl Fleet for Service {
     async fn change(&self, _node: &str, command: api::Command) -> Result<api::Pod, Status> {
         self.blocking(move |agent| agent.carry_out(&command)).await
     }
+
+    async fn follow(&self, pod: &api::Pod) {
+        let name = pod.full_name();
+        // The pod may have ended since.
+        let _ = self.blocking(move |agent| agent.pod(&name)).await;
+    }
 }
 
 #[tonic::async_trait]

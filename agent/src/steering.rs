@@ -57,9 +57,9 @@ impl Steering {
 }
 
 fn run(mut engine: Engine, inbox: &Receiver<Job>) {
-    let mut due = Instant::now() + engine.interval;
+    let mut due = Instant::now() + engine.interval();
     loop {
-        let (now, interval) = (Instant::now(), engine.interval);
+        let (now, interval) = (Instant::now(), engine.interval());
         if now >= due {
             engine.tick();
             // Ticks keep their phase against the CFS period. One that is very late is not made up for.

@@ -101,9 +101,9 @@ fn resource(meter: &Meter, lane: &Lane, backend: &str) -> v1::Resource {
         memory_cap_bytes: meter.memory_cap_bytes,
         reason: match lane.reason() {
             Reason::Resting => "resting",
+            Reason::Open => "open",
             Reason::Floor => "floor",
             Reason::Demand => "demand",
-            Reason::Headroom => "headroom",
             Reason::Budget => "budget",
             Reason::Debt => "debt",
             Reason::Ceiling => "ceiling",

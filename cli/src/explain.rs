@@ -58,8 +58,12 @@ pub fn explain(pod: &Pod) -> Vec<String> {
             reason(pod, resource)
         ));
     }
-    let cost = amount(resources().map(|resource| resource.price * resource.limit_percent).sum());
-    lines.push(format!("These limits cost {cost} tokens a second. {}", queue(pod)));
+    let cost = |of: fn(&Resource) -> f64| amount(resources().map(|one| one.price * of(one)).sum());
+    let charge = match policy.as_str() {
+        "adaptive" => format!("It pays for what it uses: {}", cost(|one| one.usage_percent)),
+        _ => format!("These limits cost {}", cost(|one| one.limit_percent)),
+    };
+    lines.push(format!("{charge} tokens a second. {}", queue(pod)));
     if pod.repairs > 0 {
         lines.push(format!(
             "Something else has changed its limits {} time(s); they were put back.",
@@ -77,13 +81,12 @@ fn reason(pod: &Pod, resource: &Resource) -> String {
             "It is paused, so this is its resting limit.".to_owned()
         }
         "resting" => "This is its resting limit, held until its usage is known.".to_owned(),
-        "floor" => "It needs no more than its floor.".to_owned(),
-        "demand" => format!("The limit just covers its demand of about {demand}%."),
-        "headroom" if pod.queue_tokens > pod.bank_tokens - pod.reservation => {
-            "Its bank is full, so income that would be lost is held as headroom.".to_owned()
-        }
-        "headroom" => {
-            "It has been active and has tokens to spare, so it holds headroom.".to_owned()
+        "open" => "The limit is open: that is all that the node has.".to_owned(),
+        "floor" => "Its tokens are short, and it needs no more than its floor here.".to_owned(),
+        "demand" => "That is what its tokens buy, and more than it wants.".to_owned(),
+        // Not every backend reports throttling.
+        "budget" if resource.demand_percent <= resource.limit_percent => {
+            "It uses all that its tokens buy.".to_owned()
         }
         "budget" => format!("It wants about {demand}%, which its tokens do not buy."),
         "debt" => "The limit is lowered until its debt is repaid.".to_owned(),
@@ -108,5 +111,26 @@ fn queue(pod: &Pod) -> String {
         "It has next to nothing saved.".to_owned()
     } else {
         format!("It has saved {} tokens, of at most {}.", amount(queue), amount(bank))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_told_what_its_policy_charges_for() {
+        let cpu = Resource {
+            price: 1.0,
+            usage_percent: 12.0,
+            limit_percent: 800.0,
+            ..Resource::default()
+        };
+        let said = |policy: &str| {
+            explain(&Pod { policy: policy.into(), cpu: Some(cpu.clone()), ..Pod::default() })
+                .join(" ")
+        };
+        assert!(said("adaptive").contains("pays for what it uses: 12 tokens a second"));
+        assert!(said("static").contains("These limits cost 800 tokens a second"));
     }
 }

@@ -54,13 +54,13 @@ pub struct TermsArgs {
     /// adaptive (the default), kuscale or static
     #[arg(long, value_name = "P")]
     policy: Option<PolicyKind>,
-    /// The CPU limit when idle, in percent of a core [default: 1]
+    /// The lowest CPU limit, in percent of a core [default: 1]
     #[arg(long, value_name = "PERCENT", help_heading = "Terms", allow_negative_numbers = true)]
     cpu_floor: Option<f64>,
     /// The highest CPU limit, in percent of a core
     #[arg(long, value_name = "PERCENT", help_heading = "Terms", allow_negative_numbers = true)]
     cpu_ceiling: Option<f64>,
-    /// The limit on each GPU when idle, in percent [default: 1]
+    /// The lowest limit on each GPU, in percent [default: 1]
     #[arg(long, value_name = "PERCENT", help_heading = "Terms", allow_negative_numbers = true)]
     gpu_floor: Option<f64>,
     /// The highest limit on each GPU, in percent

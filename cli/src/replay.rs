@@ -7,15 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ration_agent::{Config, resolve_terms};
-use ration_policy::{Ledger, Mode, Node, Pod, Prices, Sample};
+use ration_policy::{Ledger, Mode, Node, Pod, PolicyKind, Prices, Sample, Terms};
 
 use crate::options::TermsArgs;
 use crate::output::table;
 use crate::sheet::{Row, Sheet};
+use crate::simulate::USUAL_CORES;
 
 const INPUT: [&str; 3] = ["time_s", "cpu_total_ns", "gpu_total_ns"];
 const OUTPUT: [&str; 6] = ["time_s", "cpu_usage", "gpu_usage", "cpu_limit", "gpu_limit", "queue"];
-/// The recording's node is unknown, so it is taken to have more CPU than any reservation buys.
+/// The recording's node is unknown. For limits that are paid for, it has more CPU than any reservation
+/// buys.
 const ANY_CPU: f64 = 1e6;
 
 #[derive(clap::Args)]
@@ -36,16 +38,9 @@ enum Format {
 
 pub fn run(args: &Args) -> Result<()> {
     let asked = args.terms.to_request();
-    let node = Node::new(ANY_CPU, Prices::default());
-    let mut pod = Pod::new(resolve_terms(&asked, &Config::default())?, &node)?;
-    pod.add_gpu(0, None);
-    // The counters were not recorded under these limits, so they are demand and not overspending.
-    pod.set_mode(Mode::Observed);
-    if asked.full_queue {
-        pod.set_ledger(Ledger { queue: pod.terms().bank_tokens(), ..Ledger::default() });
-    }
+    let terms = resolve_terms(&asked, &Config::default())?;
     let decisions = Sheet::open(&args.file)
-        .and_then(|sheet| decide(node, pod, &sheet.rows(INPUT)?))
+        .and_then(|sheet| decide(terms, asked.full_queue, &sheet.rows(INPUT)?))
         .with_context(|| args.file.display().to_string())?;
 
     let decimals = if matches!(args.output, Format::Csv) { 9 } else { 3 };
@@ -63,13 +58,31 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// The CPU that an open limit reads as: the usual node's, or as many cores as were used or are bought.
+fn node_cpu(terms: &Terms, rows: &[Row<3>]) -> f64 {
+    let cores = |[before, row]: &[Row<3>; 2]| {
+        (row.values[1] - before.values[1]) / 1e9 / (row.values[0] - before.values[0])
+    };
+    let least = USUAL_CORES.max(terms.reservation.get() / 100.0);
+    (100.0 * rows.array_windows().map(cores).fold(least, f64::max).ceil()).min(ANY_CPU)
+}
+
 /// One row of [`OUTPUT`] for each decision.
-fn decide(mut node: Node, pod: Pod, rows: &[Row<3>]) -> Result<Vec<[f64; 6]>> {
+fn decide(terms: Terms, full_queue: bool, rows: &[Row<3>]) -> Result<Vec<[f64; 6]>> {
     ensure!(rows.len() >= 2, "there must be a baseline row and at least one more");
     for Row { line, values } in rows {
         for (column, total) in INPUT.iter().zip(values).skip(1) {
             ensure!((0.0..2e19).contains(total), "line {line}: {column} cannot be {total:e}");
         }
+    }
+    let cpu = if terms.policy == PolicyKind::Adaptive { node_cpu(&terms, rows) } else { ANY_CPU };
+    let mut node = Node::new(cpu, Prices::default());
+    let mut pod = Pod::new(terms, &node)?;
+    pod.add_gpu(0, None);
+    // The counters were not recorded under these limits, so they are demand and not overspending.
+    pod.set_mode(Mode::Observed);
+    if full_queue {
+        pod.set_ledger(Ledger { queue: pod.terms().bank_tokens(), ..Ledger::default() });
     }
     let mut pods = [pod];
     node.share(&mut pods);

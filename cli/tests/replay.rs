@@ -60,6 +60,14 @@ fn decisions_come_at_the_interval_whatever_the_rows_spacing() {
 }
 
 #[test]
+fn an_open_limit_reads_as_the_nodes_capacity() {
+    let limits =
+        |recording| replay(recording, "--tokens 500 --full-queue").unwrap()[0][3..5].to_vec();
+    assert_eq!(limits("0,0,0\n1,5e8,0\n"), [800.0, 100.0]);
+    assert_eq!(limits("0,0,0\n1,11.5e9,0\n"), [1200.0, 100.0]);
+}
+
+#[test]
 fn a_counter_that_goes_back_gives_no_spike() {
     let decisions = replay("0,9e9,0\n1,5e8,0\n2,1e9,0\n", "--tokens 100").unwrap();
     assert_eq!(decisions.iter().map(|row| row[1]).collect::<Vec<_>>(), [0.0, 50.0]);

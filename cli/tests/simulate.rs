@@ -70,6 +70,12 @@ fn several_files_share_a_node_with_their_own_tokens() {
     let spin = "seconds,cpu_percent,gpu_percent\n10,200,0\n";
     let finishes = field(&[spin, spin], "--tokens 600,200 --cores 2 --policy adaptive", "finish_s");
     assert!((finishes[0] - 13.3).abs() < 0.4 && (finishes[1] - 20.0).abs() < 0.4, "{finishes:?}");
+    let flags = "--tokens 600,200 --cores 2";
+    assert_eq!(
+        field(&[spin, spin], &format!("{flags} --policy weights"), "finish_s"),
+        [13.333, 20.0]
+    );
+    assert!(simulate(&[spin, spin], flags).unwrap().contains("weights"));
 }
 
 #[test]

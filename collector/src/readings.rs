@@ -17,18 +17,20 @@ fn used(resource: &v1::Resource) -> Use {
     Use { percent: sane(resource.usage_percent), throttled }
 }
 
-fn pod(pod: &v1::Pod, gpus: &[&v1::Gpu]) -> PodReading {
+fn pod(pod: &v1::Pod, gpus: &[&v1::Gpu], prices: Prices) -> PodReading {
     let place = |gpu: &v1::Resource| gpus.iter().position(|sold| sold.id == gpu.id);
-    PodReading {
+    let is_shared = |one: &v1::Resource| one.reason == "node-share";
+    let waits_for_cpu = pod.starved || pod.cpu.iter().any(is_shared);
+    let reading = PodReading {
         name: pod.full_name(),
         reservation: sane(pod.reservation),
         queue_tokens: sane(pod.queue_tokens),
         cpu: pod.cpu.as_ref().map(used).unwrap_or_default(),
         gpus: pod.gpus.iter().filter_map(|gpu| Some((place(gpu)?, used(gpu)))).collect(),
         memory_bytes: pod.memory_bytes,
-        crowded: pod.starved
-            || pod.cpu.iter().chain(&pod.gpus).any(|one| one.reason == "node-share"),
-    }
+        crowded: waits_for_cpu || pod.gpus.iter().any(is_shared),
+    };
+    if waits_for_cpu && pod.policy == "adaptive" { reading.with_waiting(prices) } else { reading }
 }
 
 pub(crate) fn node(view: &NodeView) -> NodeReading {
@@ -39,6 +41,7 @@ pub(crate) fn node(view: &NodeView) -> NodeReading {
         free_slots: gpu.free_slots,
         usage_percent: sane(gpu.usage_percent.unwrap_or(0.0)),
     };
+    let prices = Prices::new(node.cpu_price, node.gpu_price).unwrap_or_default();
     NodeReading {
         name: node.name.clone(),
         state: match (view.stale, node.observe_only, node.problems.is_empty()) {
@@ -47,7 +50,7 @@ pub(crate) fn node(view: &NodeView) -> NodeReading {
             (false, false, false) => NodeState::Unready,
             (false, false, true) => NodeState::Ready,
         },
-        prices: Prices::new(node.cpu_price, node.gpu_price).unwrap_or_default(),
+        prices,
         tokens: sane(node.tokens),
         reserved_tokens: sane(node.reserved_tokens),
         cpu_percent: sane(node.cpu_percent),
@@ -56,6 +59,26 @@ pub(crate) fn node(view: &NodeView) -> NodeReading {
         memory_available_bytes: node.memory_available_bytes,
         gpus: gpus.iter().map(gpu).collect(),
         spreads_slots: node.spreads_slots,
-        pods: view.pods.iter().map(|each| pod(each, &gpus)).collect(),
+        pods: view.pods.iter().map(|each| pod(each, &gpus, prices)).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ration_decide::Signals;
+
+    use super::*;
+
+    #[test]
+    fn demand_is_use_under_an_open_limit_and_at_least_the_income_on_a_short_node() {
+        let demand = |reason: &str| {
+            let cpu =
+                v1::Resource { usage_percent: 50.0, reason: reason.into(), ..Default::default() };
+            let (policy, cpu) = ("adaptive".into(), Some(cpu));
+            let shown = v1::Pod { reservation: 200.0, policy, cpu, ..Default::default() };
+            let prices = Prices::default();
+            Signals::of(&pod(&shown, &[], prices), prices, None).unwrap().demand
+        };
+        assert_eq!(["open", "node-share"].map(demand), [0.25, 1.0]);
     }
 }

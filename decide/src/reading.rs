@@ -88,6 +88,15 @@ pub struct PodReading {
 }
 
 impl PodReading {
+    /// The same pod, with the time that it waits for a CPU counted as time held back. No counter shows
+    /// that wait, so a crowded pod is taken to want all that its income buys.
+    pub fn with_waiting(mut self, prices: Prices) -> Self {
+        let on_gpus: f64 = self.gpus.iter().map(|(_, gpu)| gpu.percent).sum();
+        let spent = self.cpu.percent * prices.cpu() + on_gpus * prices.gpu();
+        self.cpu.throttled = self.cpu.throttled.max(1.0 - spent / self.reservation.max(1.0));
+        self
+    }
+
     /// How much the resource that holds the pod back most does so.
     pub fn throttled(&self) -> f64 {
         self.gpus.iter().fold(self.cpu.throttled, |most, (_, gpu)| most.max(gpu.throttled))

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use crate::ewma::Ewma;
-use crate::solve::Goal;
 
 /// The time constant of long-run use, in seconds.
 const LONG_RUN_S: f64 = 300.0;
-/// The time constant of the usage and throttling that are shown to people, in seconds.
-const RECENT_S: f64 = 0.5;
+/// The time constant of recent use and throttling, in seconds.
+pub(crate) const RECENT_S: f64 = 0.5;
+/// Use at this fraction of a limit presses against it. Not every enforcer reports throttling.
+pub(crate) const AT_LIMIT: f64 = 0.9;
+/// Seconds without a sample after which a pod is put on its resting limits, and pays for them.
+pub(crate) const LONGEST_GAP_S: f64 = 1.0;
 /// The most use above the limit that is set against later unused limit, in percent-seconds.
 const MOST_PAID_AHEAD: f64 = 100.0;
 
@@ -35,17 +38,17 @@ pub struct Sample {
 pub enum Reason {
     /// Nothing is steering the pod, or nothing is known about it yet.
     Resting,
-    /// The resource is idle.
+    /// The limit is all that the node has.
+    Open,
+    /// Tokens are short, and the resource is idle.
     Floor,
-    /// The limit covers the demand.
+    /// The limit is what the tokens buy, and that covers the demand.
     Demand,
-    /// The limit covers the demand, and spare income is held on top.
-    Headroom,
     /// There are too few tokens for the demand.
     Budget,
     /// The limit is lowered to repay a debt.
     Debt,
-    /// The demand is above the pod's ceiling.
+    /// The limit is the pod's ceiling, or the pod uses all that the node has.
     Ceiling,
     /// The node has too little of the resource.
     NodeShare,
@@ -55,24 +58,16 @@ pub enum Reason {
     Unenforced,
 }
 
-/// Counter growth since the last decision, in percent-seconds.
+/// A stretch of time, and an amount over it in percent-seconds.
 #[derive(Debug, Clone, Copy, Default)]
-struct Window {
+struct Span {
     seconds: f64,
-    used: f64,
-    throttled: Option<f64>,
-}
-
-/// What a policy sees of a resource since its last decision, in percent.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Reading {
-    pub(crate) usage: f64,
-    pub(crate) throttled: Option<f64>,
+    amount: f64,
 }
 
 /// The fraction of the time for which a pod was held back. Throttled time is summed over cores, so
 /// it is set against the cores that were in play: those that ran or waited, and at least one.
-pub(crate) fn stall(usage: f64, throttled: f64) -> f64 {
+fn stall(usage: f64, throttled: f64) -> f64 {
     throttled / (usage + throttled).max(100.0)
 }
 
@@ -87,6 +82,8 @@ pub struct Lane {
     pub(crate) enforceable: (f64, f64),
     /// Whether a limit has any effect.
     pub(crate) enforced: bool,
+    /// How late its meter may show use, in seconds.
+    pub(crate) lag: f64,
     /// Whether neighbours keep the pod from reaching its limit.
     pub(crate) starved: bool,
     /// The weight in node sharing, if it is not the reservation.
@@ -95,24 +92,33 @@ pub struct Lane {
     pub(crate) ceiling: f64,
 
     pub(crate) sample: Option<Sample>,
-    /// Seconds without a sample, and the limit held (and paid for) during them.
-    pub(crate) gap: (f64, f64),
+    /// The time without a sample, and the limit that was paid for during it.
+    gap: Span,
+    /// The limit that was held during that time and not paid for, in percent-seconds.
+    unbilled: f64,
     paid_ahead: f64,
-    window: Window,
-    pub(crate) reading: Option<Reading>,
+    /// The use since the last decision.
+    window: Span,
+    /// The mean use between the last two decisions.
+    pub(crate) reading: Option<f64>,
+    /// The use in the last sample.
+    pub(crate) last_usage: f64,
     pub(crate) long_run: Ewma,
     recent_usage: Ewma,
     recent_stall: Option<Ewma>,
+    /// The recent time held back, summed over cores, in percent.
+    pub(crate) recent_throttled: Ewma,
 
     pub(crate) demand: f64,
-    /// What the policy asks for to meet demand.
-    pub(crate) need: f64,
-    /// The same with headroom, which yields to other pods' needs.
-    pub(crate) want: f64,
+    pub(crate) asked: f64,
     pub(crate) reason: Reason,
-    /// Whether the node gave less than the need.
+    /// Whether the node gave less than the policy asked for.
     pub(crate) cut: bool,
     pub(crate) limit: f64,
+    /// The seconds for which the limit has been what it is.
+    pub(crate) held_for: f64,
+    pub(crate) granted: f64,
+    pub(crate) guaranteed: f64,
 }
 
 impl Lane {
@@ -123,24 +129,30 @@ impl Lane {
             capacity,
             enforceable: (0.0, capacity),
             enforced: true,
+            lag: 0.0,
             starved: false,
             share_weight: None,
             floor: 0.0,
             ceiling: capacity,
             sample: None,
-            gap: (0.0, 0.0),
+            gap: Span::default(),
+            unbilled: 0.0,
             paid_ahead: 0.0,
-            window: Window::default(),
+            window: Span::default(),
             reading: None,
+            last_usage: 0.0,
             long_run: Ewma::default(),
             recent_usage: Ewma::default(),
             recent_stall: None,
+            recent_throttled: Ewma::default(),
             demand: 0.0,
-            need: 0.0,
-            want: 0.0,
+            asked: 0.0,
             reason: Reason::Resting,
             cut: false,
             limit: 0.0,
+            held_for: 0.0,
+            granted: 0.0,
+            guaranteed: 0.0,
         }
     }
 
@@ -156,7 +168,18 @@ impl Lane {
 
     /// The limit as the policy gave it, before node sharing and the dead band.
     pub fn asked(&self) -> f64 {
-        self.want
+        self.asked
+    }
+
+    /// The part of a GPU that the pod is sure of, in percent. Those of one GPU add up to no more
+    /// than all of it.
+    pub fn guaranteed(&self) -> f64 {
+        self.guaranteed
+    }
+
+    /// The same, or more while the pod uses what others leave.
+    pub fn share(&self) -> f64 {
+        self.granted.max(self.guaranteed)
     }
 
     /// The estimate of what the pod would use with no limit, in percent.
@@ -203,59 +226,93 @@ impl Lane {
         }
     }
 
+    /// The recent use, had the pod not been held back for the fraction `stall` of the time.
+    pub(crate) fn unstalled(&self, stall: f64) -> f64 {
+        let usage = self.usage();
+        (usage / (1.0 - stall).max(1e-9)).min(self.capacity.max(usage))
+    }
+
+    /// What the pod would use of this resource if its other limits stayed as they are.
+    fn appetite(&self) -> f64 {
+        self.last_usage.max(self.unstalled(self.stall().unwrap_or(0.0)))
+    }
+
+    /// Whether `limit` would hold the pod back.
+    pub(crate) fn is_pressed(&self, limit: f64) -> bool {
+        self.appetite() >= AT_LIMIT * limit
+    }
+
+    /// What the pod wants, unless its limit or its neighbours hide that.
+    pub(crate) fn wanted(&self) -> Option<f64> {
+        let is_hidden = self.starved || (self.limit > 0.0 && self.is_pressed(self.limit));
+        (!is_hidden).then(|| self.appetite())
+    }
+
+    /// Whether the counter gave a sample when it was last asked.
+    pub(crate) fn is_known(&self) -> bool {
+        self.gap.seconds == 0.0
+    }
+
+    /// Whether the counter has been unreadable for too long to steer by.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.gap.seconds > LONGEST_GAP_S
+    }
+
+    /// The most that the next sample can cost for the time in which there was none.
+    pub(crate) fn owed_at_most(&self) -> f64 {
+        self.price * self.unbilled
+    }
+
     /// Takes in the tick's sample. Returns the tokens owed for it and the price of what was used.
     ///
-    /// The charge is the larger of limit and use. Use above the limit is later set against limit
-    /// left unused, because enforcers overshoot and then hold back: one long GPU launch followed by
-    /// its pause would otherwise be paid for twice.
-    pub(crate) fn bill(&mut self, elapsed: f64) -> (f64, f64) {
+    /// Unless the pod `pays_for_use`, the charge is the larger of limit and use. Use above the limit
+    /// is later set against limit left unused, because enforcers overshoot and then hold back: one
+    /// long GPU launch followed by its pause would otherwise be paid for twice.
+    pub(crate) fn bill(&mut self, elapsed: f64, pays_for_use: bool) -> (f64, f64) {
+        self.held_for += elapsed;
         let held = if self.enforced && !self.starved { self.limit * elapsed } else { 0.0 };
         let Some(sample) = self.sample.take() else {
-            self.gap = (self.gap.0 + elapsed, self.gap.1 + held);
-            return (self.price * held, 0.0);
+            let can_wait = pays_for_use && !self.is_lost();
+            self.gap.seconds += elapsed;
+            *(if can_wait { &mut self.unbilled } else { &mut self.gap.amount }) += held;
+            return (if can_wait { 0.0 } else { self.price * held }, 0.0);
         };
-        let (gap, prepaid) = std::mem::take(&mut self.gap);
+        let Span { seconds: gap, amount: prepaid } = std::mem::take(&mut self.gap);
+        self.unbilled = 0.0;
         let used = 100.0 * sample.used.as_secs_f64();
         let span = gap + elapsed;
-        self.window.seconds += span;
-        self.window.used += used;
+        self.window =
+            Span { seconds: self.window.seconds + span, amount: self.window.amount + used };
+        self.last_usage = used / span;
         if let Some(throttled) = sample.throttled.map(|time| 100.0 * time.as_secs_f64()) {
-            *self.window.throttled.get_or_insert(0.0) += throttled;
-            let stall = stall(used / span, throttled / span);
+            let stall = stall(self.last_usage, throttled / span);
+            self.recent_throttled.add(throttled / span, span, RECENT_S);
             self.recent_stall.get_or_insert_default().add(stall, span, RECENT_S);
         }
-        self.recent_usage.add(used / span, span, RECENT_S);
-        self.long_run.add(used / span, span, LONG_RUN_S);
+        self.recent_usage.add(self.last_usage, span, RECENT_S);
+        self.long_run.add(self.last_usage, span, LONG_RUN_S);
 
-        let unpaid = (used - prepaid).max(0.0);
-        let charge = unpaid.max(held - self.paid_ahead);
-        self.paid_ahead = (self.paid_ahead + charge - held).min(MOST_PAID_AHEAD);
+        let mut charge = (used - prepaid).max(0.0);
+        if !pays_for_use {
+            charge = charge.max(held - self.paid_ahead);
+            self.paid_ahead = (self.paid_ahead + charge - held).min(MOST_PAID_AHEAD);
+        }
         (self.price * charge, self.price * used)
     }
 
     /// Turns the samples since the last decision into the reading for the next.
     pub(crate) fn close_window(&mut self) {
-        let Window { seconds, used, throttled } = std::mem::take(&mut self.window);
-        self.reading = (seconds > 0.0).then(|| Reading {
-            usage: used / seconds,
-            throttled: throttled.map(|throttled| throttled / seconds),
-        });
-        if let Some(reading) = self.reading.filter(|_| !self.enforced) {
+        let Span { seconds, amount } = std::mem::take(&mut self.window);
+        self.reading = (seconds > 0.0).then(|| amount / seconds);
+        if let Some(usage) = self.reading.filter(|_| !self.enforced) {
             // What cannot be limited is spent before anything else is decided.
-            self.floor = reading.usage.min(self.capacity);
+            self.floor = usage.min(self.capacity);
             self.ceiling = self.floor;
         }
     }
 
-    /// The goal of reaching `demand`. With `basis` equal to it, a short budget cuts all resources in
-    /// proportion, which keeps a pipeline balanced.
-    pub(crate) fn goal(&self, demand: f64, basis: f64) -> Goal {
-        let weight = self.price / basis.max(1e-3);
-        Goal { demand, weight, price: self.price, floor: self.floor, ceiling: self.ceiling }
-    }
-
     pub(crate) fn ask(&mut self, limit: f64, reason: Reason) {
-        (self.need, self.want, self.reason) = (limit, limit, reason);
+        (self.asked, self.reason) = (limit, reason);
     }
 }
 
@@ -263,32 +320,39 @@ impl Lane {
 mod tests {
     use super::*;
 
-    fn charges(limit: f64, used_ms: &[Option<u64>]) -> f64 {
+    fn charges(pays_for_use: bool, limit: f64, used_ms: &[Option<u64>]) -> f64 {
         let mut lane = Lane { limit, ..Lane::new(Resource::Gpu(0), 3.0, 100.0) };
         let bill = |used: &Option<u64>| {
             lane.sample =
                 used.map(|ms| Sample { used: Duration::from_millis(ms), throttled: None });
-            lane.bill(0.1).0
+            lane.bill(0.1, pays_for_use).0
         };
         used_ms.iter().map(bill).sum()
     }
 
     #[test]
     fn the_larger_of_limit_and_use_is_charged() {
-        assert!((charges(50.0, &[Some(10); 10]) - 150.0).abs() < 1e-9);
-        assert!((charges(10.0, &[Some(50); 10]) - 150.0).abs() < 1e-9);
+        assert!((charges(false, 50.0, &[Some(10); 10]) - 150.0).abs() < 1e-9);
+        assert!((charges(false, 10.0, &[Some(50); 10]) - 150.0).abs() < 1e-9);
     }
 
     #[test]
     fn a_long_launch_and_its_pause_are_paid_for_once() {
         let mut used = [Some(0); 10];
         used[0] = Some(100);
-        assert!((charges(10.0, &used) - 30.0).abs() < 1e-9);
+        assert!((charges(false, 10.0, &used) - 30.0).abs() < 1e-9);
     }
 
     #[test]
     fn use_during_a_gap_in_the_samples_is_paid_for_once() {
-        assert!((charges(20.0, &[None, None, Some(60)]) - 18.0).abs() < 1e-9);
-        assert!((charges(20.0, &[None, None, Some(300)]) - 90.0).abs() < 1e-9);
+        assert!((charges(false, 20.0, &[None, None, Some(60)]) - 18.0).abs() < 1e-9);
+        assert!((charges(false, 20.0, &[None, None, Some(300)]) - 90.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn a_pod_that_pays_for_use_pays_for_its_limit_only_once_its_counter_is_lost() {
+        assert!((charges(true, 100.0, &[Some(10), None, None, Some(20)]) - 9.0).abs() < 1e-9);
+        let for_longer = charges(true, 20.0, &[None; 40]) - charges(true, 20.0, &[None; 30]);
+        assert!((for_longer - 60.0).abs() < 1e-9);
     }
 }

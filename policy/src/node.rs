@@ -2,41 +2,56 @@
 
 use std::time::Duration;
 
-use crate::lane::{Lane, Resource};
+use crate::claims::{Supply, claims};
+use crate::ewma::Ewma;
+use crate::lane::{AT_LIMIT, Lane, RECENT_S, Resource};
 use crate::pod::{Mode, Pod};
-use crate::share::{Claim, level};
+use crate::share::{Bid, Kind, level, share};
 use crate::terms::Prices;
 
-/// The dead band of a pod that is held to its share of the node.
-const SHARE_DEAD_BAND: f64 = 0.01;
-
-/// One lane's part in the sharing of its resource.
-#[derive(Debug, Clone, Copy)]
-struct Bid {
-    resource: Resource,
-    pod: usize,
-    lane: usize,
-    weight: f64,
-    need: f64,
-    want: f64,
-    paused: bool,
-    granted: f64,
-    /// The limit that the lane holds, if it is close enough to the grant to stay.
-    kept: Option<f64>,
+/// The CPU time of the whole host over a tick, in percent of a core.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct HostLoad {
+    /// All that it has, which may be more than the node gives out.
+    pub capacity: f64,
+    /// What was not idle. A coarse counter may make this negative, and the next one too high.
+    pub busy: f64,
 }
+
+/// A lane's resource, pod and index.
+type Place = (Resource, usize, usize);
 
 /// A node's capacity and prices.
 #[derive(Debug)]
 pub struct Node {
     cpu: f64,
     prices: Prices,
+    interval: Duration,
+    host: Option<HostLoad>,
+    /// The host's use of CPU by anything but the pods.
+    outside: Ewma,
+    is_weighted: bool,
+    /// Whether any pod is held to its share of the CPU.
+    is_contended: bool,
+    /// Kept between ticks for their memory.
+    places: Vec<Place>,
     bids: Vec<Bid>,
 }
 
 impl Node {
-    /// A node with `cpu` percent of a core to give out. Each GPU has 100%.
+    /// A node with `cpu` percent of a core to give out, and a tick every 100 ms. Each GPU has 100%.
     pub fn new(cpu: f64, prices: Prices) -> Self {
-        Self { cpu: cpu.max(1.0), prices, bids: Vec::new() }
+        Self {
+            cpu: cpu.max(1.0),
+            prices,
+            interval: Duration::from_millis(100),
+            host: None,
+            outside: Ewma::default(),
+            is_weighted: true,
+            is_contended: false,
+            places: Vec::new(),
+            bids: Vec::new(),
+        }
     }
 
     /// The node's CPU, in percent of a core.
@@ -59,113 +74,141 @@ impl Node {
         self.prices
     }
 
+    /// The planned time between ticks.
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// Changes the planned time between ticks.
+    pub fn set_interval(&mut self, interval: Duration) {
+        self.interval = interval;
+    }
+
+    /// Says whether the kernel's CPU weights rank the pods, as they do siblings.
+    pub fn set_weighted(&mut self, is_weighted: bool) {
+        self.is_weighted = is_weighted;
+    }
+
+    /// Hands in the host's load for the coming tick, if it is known.
+    pub fn record(&mut self, host: Option<HostLoad>) {
+        self.host = host;
+    }
+
+    /// Leaves a pod out of the coming tick, if its CPU counter could tell nothing that matters yet.
+    /// Ask only for a pod whose GPUs have been idle. Returns whether it was left out; its next samples
+    /// must then cover [`Pod::unread`] too.
+    pub fn skip(&self, pod: &mut Pod, elapsed: Duration) -> bool {
+        let has_room = |host: &HostLoad| host.busy < AT_LIMIT * host.capacity.min(self.cpu);
+        let quiet = self.host.filter(|host| !self.is_contended && has_room(host));
+        quiet.is_some_and(|host| pod.skip(elapsed, host.busy))
+    }
+
     /// Charges every pod for the `elapsed` time and its recorded samples, and sets the next limits.
     pub fn tick<P: AsRef<Pod> + AsMut<Pod>>(&mut self, elapsed: Duration, pods: &mut [P]) {
         if !elapsed.is_zero() {
             pods.iter_mut().for_each(|pod| pod.as_mut().step(elapsed));
+            if let Some(host) = self.host {
+                let by_pods: f64 = pods.iter().map(|pod| pod.as_ref().lanes[0].last_usage).sum();
+                self.outside.add(host.busy - by_pods, elapsed.as_secs_f64(), RECENT_S);
+            }
         }
         self.share(pods);
     }
 
     /// Turns what the pods ask for into limits. Call it after changing a pod between ticks.
     pub fn share<P: AsRef<Pod> + AsMut<Pod>>(&mut self, pods: &mut [P]) {
-        let mut bids = std::mem::take(&mut self.bids);
-        collect_bids(&mut bids, pods);
-        for bids in bids.chunk_by_mut(|a, b| a.resource == b.resource) {
-            let capacity = self.capacity(bids[0].resource);
-            grant(bids, capacity);
-            for bid in bids.iter_mut() {
-                let pod = pods[bid.pod].as_ref();
-                if pod.whole_percent() && bid.granted >= 1.0 {
-                    bid.granted = (bid.granted + 1e-10).trunc();
-                }
-                bid.kept = worth_keeping(&pod.lanes[bid.lane], bid, pod.dead_band());
+        let (mut places, mut bids) =
+            (std::mem::take(&mut self.places), std::mem::take(&mut self.bids));
+        find_lanes(&mut places, pods);
+        for places in places.chunk_by(|a, b| a.0 == b.0) {
+            let (resource, supply) = (places[0].0, self.supply(places[0].0));
+            bids.clear();
+            {
+                let lane = |&(_, pod, lane): &Place| &pods[pod].as_ref().lanes[lane];
+                let claim = claims(places.iter().map(lane), supply);
+                let bid = |place: &Place| bid(pods[place.1].as_ref(), place.2, claim(lane(place)));
+                bids.extend(places.iter().map(bid));
             }
-            let fits = bids.iter().map(|bid| bid.kept.unwrap_or(bid.granted)).sum::<f64>()
-                <= capacity + 1e-9;
-            for bid in bids.iter() {
-                let lane = &mut pods[bid.pod].as_mut().lanes[bid.lane];
-                lane.cut = bid.need < lane.need - 1e-9;
-                lane.limit = match bid.kept {
-                    Some(kept) if fits || kept < bid.granted => kept,
-                    _ => bid.granted,
-                };
+            share(&mut bids, supply.capacity);
+            for (&(_, pod, lane), bid) in places.iter().zip(&bids) {
+                pods[pod].as_mut().take_limit(lane, bid, supply.is_fair);
+            }
+            if resource == Resource::Cpu {
+                let is_cut = |pod: &Pod| pod.pays_for_use() && pod.lanes[0].cut;
+                self.is_contended = pods.iter().map(AsRef::as_ref).any(is_cut);
+            } else {
+                guarantee(places, &bids, pods);
             }
         }
-        self.bids = bids;
+        (self.places, self.bids) = (places, bids);
     }
 
     /// The limits for when nothing steers: for each pod, one per lane. On an overbooked node they
-    /// are cut to fit, like any others.
+    /// are cut to fit.
     pub fn resting<P: AsRef<Pod>>(&self, pods: &[P]) -> Vec<Vec<f64>> {
-        let mut limits: Vec<Vec<f64>> =
-            pods.iter().map(|pod| pod.as_ref().resting().collect()).collect();
-        let mut bids = Vec::new();
-        collect_bids(&mut bids, pods);
-        for bids in bids.chunk_by_mut(|a, b| a.resource == b.resource) {
-            for bid in bids.iter_mut().filter(|bid| !bid.paused) {
-                bid.need = limits[bid.pod][bid.lane];
-                bid.want = bid.need;
+        let mut limits: Vec<Vec<f64>> = pods.iter().map(|pod| pod.as_ref().resting()).collect();
+        let mut places = Vec::new();
+        find_lanes(&mut places, pods);
+        for places in places.chunk_by(|a, b| a.0 == b.0) {
+            let resting_bid = |&(_, pod, lane): &Place| match bid(pods[pod].as_ref(), lane, 0.0) {
+                paused @ Bid { kind: Kind::Paused, .. } => paused,
+                other => Bid { kind: Kind::Held, limit: limits[pod][lane], ..other },
+            };
+            let mut bids: Vec<Bid> = places.iter().map(resting_bid).collect();
+            share(&mut bids, self.supply(places[0].0).capacity);
+            for (&(_, pod, lane), bid) in places.iter().zip(bids) {
+                limits[pod][lane] = bid.limit;
             }
-            grant(bids, self.capacity(bids[0].resource));
-            bids.iter().for_each(|bid| limits[bid.pod][bid.lane] = bid.granted);
         }
         limits
     }
 
-    fn capacity(&self, resource: Resource) -> f64 {
-        if resource == Resource::Cpu { self.cpu } else { 100.0 }
+    fn supply(&self, resource: Resource) -> Supply {
+        if resource != Resource::Cpu {
+            return Supply { capacity: 100.0, taken: 0.0, is_fair: true };
+        }
+        let left = self.host.map_or(self.cpu, |host| host.capacity - self.outside.get());
+        Supply { capacity: self.cpu, taken: (self.cpu - left).max(0.0), is_fair: self.is_weighted }
     }
 }
 
-/// Fills `bids` with every lane of every pod, grouped by resource.
-fn collect_bids<P: AsRef<Pod>>(bids: &mut Vec<Bid>, pods: &[P]) {
-    bids.clear();
-    for (index, pod) in pods.iter().map(AsRef::as_ref).enumerate() {
-        bids.extend(pod.lanes.iter().enumerate().map(|(lane_index, lane)| Bid {
-            resource: lane.resource,
-            pod: index,
-            lane: lane_index,
-            weight: lane.share_weight.unwrap_or(pod.terms().reservation.get()),
-            need: lane.need,
-            want: lane.want,
-            paused: pod.mode() == Mode::Paused,
-            granted: 0.0,
-            kept: None,
-        }));
+/// Fills `places` with every lane of every pod, grouped by resource.
+fn find_lanes<P: AsRef<Pod>>(places: &mut Vec<Place>, pods: &[P]) {
+    places.clear();
+    for (index, pod) in pods.iter().enumerate() {
+        let lanes = pod.as_ref().lanes.iter().enumerate();
+        places.extend(lanes.map(|(number, lane)| (lane.resource, index, number)));
     }
-    bids.sort_unstable_by_key(|bid| bid.resource);
+    places.sort_unstable();
 }
 
-/// Shares one resource: needs first, then headroom from what is left. Cuts each bid's `need` to
-/// what it got.
-fn grant(bids: &mut [Bid], capacity: f64) {
-    // A paused pod's limit must not move with its neighbours' demand, so it asks for no more than
-    // it is sure to get.
-    let sure = capacity / bids.iter().map(|bid| bid.weight).sum::<f64>();
-    for bid in bids.iter_mut().filter(|bid| bid.paused) {
-        bid.need = bid.need.min(sure * bid.weight);
-        bid.want = bid.need;
-    }
-    let needs = bids.iter().map(|bid| Claim { amount: bid.need, weight: bid.weight });
-    let need_level = level(needs, capacity);
-    for bid in bids.iter_mut().filter(|bid| !bid.paused) {
-        bid.need = bid.need.min(need_level * bid.weight);
-    }
-    let left = capacity - bids.iter().map(|bid| bid.need).sum::<f64>();
-    let extras = bids.iter().map(|bid| Claim { amount: bid.want - bid.need, weight: bid.weight });
-    let extra_level = level(extras, left);
-    for bid in bids {
-        bid.granted = bid.want.min(bid.need + extra_level * bid.weight);
-    }
+fn bid(pod: &Pod, lane: usize, claim: f64) -> Bid {
+    let lane = &pod.lanes[lane];
+    let kind = match pod.mode() {
+        Mode::Paused => Kind::Paused,
+        _ if pod.pays_for_use() && lane.enforced => Kind::Open,
+        _ => Kind::Held,
+    };
+    let weight = lane.share_weight.unwrap_or(pod.terms().reservation.get());
+    Bid { weight, kind, limit: lane.asked, claim }
 }
 
-/// The lane's present limit, if moving it to the grant is not worth a write.
-fn worth_keeping(lane: &Lane, bid: &Bid, dead_band: f64) -> Option<f64> {
-    let band = if bid.need < lane.need { dead_band.min(SHARE_DEAD_BAND) } else { dead_band };
-    let in_bounds = (lane.floor.min(bid.granted)..=lane.ceiling).contains(&lane.limit);
-    // Lowering is the less urgent way: the pod loses nothing but a few tokens.
-    let close =
-        (bid.granted * (1.0 - band)..=bid.granted * (1.0 + 2.0 * band)).contains(&lane.limit);
-    (in_bounds && close).then_some(lane.limit)
+/// Sets what each pod of one GPU is sure of: what its income buys, as far as that fits beside the
+/// same for the others. It does not follow their use, since each change rewrites a scheduler's file.
+fn guarantee<P: AsRef<Pod> + AsMut<Pod>>(places: &[Place], bids: &[Bid], pods: &mut [P]) {
+    let bought = |pod: &Pod, lane: &Lane, bid: &Bid| match bid.kind {
+        Kind::Open => (pod.terms().reservation.get() / lane.price).min(lane.ceiling),
+        Kind::Held | Kind::Paused => lane.limit,
+    };
+    let claims = places.iter().zip(bids).map(|(&(_, pod, lane), bid)| {
+        let pod = pods[pod].as_ref();
+        (bought(pod, &pod.lanes[lane], bid), bid.weight)
+    });
+    let level = level(claims, 100.0);
+    for (&(_, pod, lane), bid) in places.iter().zip(bids) {
+        let pod = pods[pod].as_mut();
+        let sure = bought(pod, &pod.lanes[lane], bid).min(level * bid.weight);
+        let lane = &mut pod.lanes[lane];
+        lane.guaranteed = sure.min(lane.limit);
+    }
 }

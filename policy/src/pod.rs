@@ -1,17 +1,21 @@
 //! One pod: its terms, its account, its resources and the policy that steers them.
 
+mod pace;
+
 use std::time::Duration;
 
+use self::pace::Unread;
 use crate::ewma::Ewma;
 use crate::lane::{Lane, Reason, Resource, Sample};
 use crate::ledger::Ledger;
 use crate::node::Node;
 use crate::policies::{self, Context, Policy};
-use crate::solve;
+use crate::split::split;
 use crate::terms::{Bounds, InvalidTerms, PolicyKind, Prices, Terms};
 
-/// Seconds without a sample after which a pod is put on its resting limits.
-const LONGEST_GAP_S: f64 = 1.0;
+/// A pod that pays for its use may owe this many seconds of income before its limits are cut for it.
+/// Two quota writes can overshoot by nearly that much, and repaying takes two more.
+const TOLERATED_DEBT_S: f64 = 0.25;
 const MINUTE_S: f64 = 60.0;
 
 /// Whether and how a pod's limits take effect.
@@ -35,7 +39,12 @@ pub struct Pod {
     policy: Box<dyn Policy>,
     /// CPU first, then GPUs in the order in which they were added.
     pub(crate) lanes: Vec<Lane>,
+    /// The planned time between ticks, in seconds.
+    tick: f64,
     since_decision: f64,
+    unread: Unread,
+    /// Whether its reservation has been raised since the last tick.
+    raised: bool,
     missed: Duration,
     age: f64,
     /// The price of the pod's use over about the last minute, and the most that that has been.
@@ -57,7 +66,10 @@ impl Pod {
             mode: Mode::Steered,
             ledger: Ledger::default(),
             lanes: vec![Lane::new(Resource::Cpu, prices.cpu(), node.cpu())],
+            tick: node.interval().as_secs_f64(),
             since_decision: 0.0,
+            unread: Unread::default(),
+            raised: false,
             missed: Duration::ZERO,
             age: 0.0,
             minute: Ewma::default(),
@@ -68,7 +80,7 @@ impl Pod {
         Ok(pod)
     }
 
-    /// Gives the pod a GPU, which it pays for from now on, and returns its lane. `share_weight`
+    /// Gives the pod a GPU, and returns its lane. `share_weight`
     /// replaces the reservation as the pod's weight on that GPU.
     pub fn add_gpu(&mut self, gpu: usize, share_weight: Option<f64>) -> usize {
         let mut lane = Lane::new(Resource::Gpu(gpu), self.prices.gpu(), 100.0);
@@ -92,8 +104,15 @@ impl Pod {
         }
     }
 
-    /// Takes note that the node's CPU or prices have changed.
+    /// Tells the pod that a lane's meter may show use this late.
+    pub fn set_lag(&mut self, lane: usize, lag: Duration) {
+        self.lanes[lane].lag = lag.as_secs_f64();
+        self.start_over();
+    }
+
+    /// Takes note that the node's CPU, prices or interval have changed.
     pub fn follow(&mut self, node: &Node) {
+        self.tick = node.interval().as_secs_f64();
         self.prices = node.prices();
         self.lanes[0].price = self.prices.cpu();
         for gpu in &mut self.lanes[1..] {
@@ -106,7 +125,7 @@ impl Pod {
     }
 
     /// Says whether neighbours keep the pod from the CPU that its limit allows. While they do, it
-    /// pays only for what it gets.
+    /// pays only for what it gets, whatever its policy.
     pub fn set_starved(&mut self, starved: bool) {
         self.lanes[0].starved = starved;
     }
@@ -118,9 +137,17 @@ impl Pod {
         if terms != (Terms { reservation: terms.reservation, ..self.terms.clone() }) {
             self.policy = policies::build(&terms);
         }
-        self.terms = terms;
-        self.set_ledger(self.ledger);
+        let rise = terms.reservation.get() / self.terms.reservation.get();
+        let held: Vec<f64> = self.lanes.iter().map(Lane::asked).collect();
+        (self.terms, self.raised) = (terms, rise > 1.0);
+        self.ledger.queue = self.ledger.queue.min(self.terms.bank_tokens());
         self.start_over();
+        if self.raised && self.mode == Mode::Paused {
+            // Its use since the pause would split the tokens anew, and lower one limit.
+            for (lane, held) in self.lanes.iter_mut().zip(held) {
+                lane.asked = (rise * held).min(lane.ceiling).max(lane.floor);
+            }
+        }
         Ok(())
     }
 
@@ -134,6 +161,9 @@ impl Pod {
     /// Replaces the account, as after a restart or to start with a full queue.
     pub fn set_ledger(&mut self, ledger: Ledger) {
         self.ledger = Ledger { queue: ledger.queue.min(self.terms.bank_tokens()), ..ledger };
+        if self.pays_for_use() && self.mode != Mode::Paused {
+            self.start_over();
+        }
     }
 
     /// Restores a lane's long-run use after a restart.
@@ -167,6 +197,11 @@ impl Pod {
         self.mode
     }
 
+    /// Whether it pays for what it uses, and not for the limits that it holds.
+    pub fn pays_for_use(&self) -> bool {
+        self.terms.policy == PolicyKind::Adaptive
+    }
+
     /// The account. Under `kuscale` the queue is that policy's own.
     pub fn ledger(&self) -> Ledger {
         Ledger { queue: self.policy.own_queue().unwrap_or(self.ledger.queue), ..self.ledger }
@@ -182,6 +217,17 @@ impl Pod {
         self.since_decision == 0.0
     }
 
+    /// What its savings buy of a GPU that it has not opened yet, in percent.
+    pub fn opening_gpu_limit(&self) -> f64 {
+        if !self.pays_for_use() || self.mode != Mode::Steered {
+            return 0.0;
+        }
+        let Context { queue, interval, .. } = self.context(self.tick);
+        let even_part =
+            queue / policies::horizon(interval, &self.lanes) / (self.lanes.len() + 1) as f64;
+        (even_part / self.prices.gpu()).clamp(0.0, self.terms.gpu.ceiling.unwrap_or(100.0))
+    }
+
     /// The CPU lane, then one lane per GPU.
     pub fn lanes(&self) -> &[Lane] {
         &self.lanes
@@ -190,7 +236,7 @@ impl Pod {
     /// The reservation split by long-run use, with at least a quarter of it for CPU and a quarter
     /// for the GPUs together. Use that nothing limits is paid for first, but cannot take that quarter.
     /// One limit per lane.
-    pub(crate) fn resting(&self) -> impl Iterator<Item = f64> + '_ {
+    pub(crate) fn resting(&self) -> Vec<f64> {
         let spent = |lane: &Lane| lane.price * lane.long_run.get() + 1e-9;
         let on_gpus: f64 = self.lanes[1..].iter().map(spent).sum();
         let on_cpu = spent(&self.lanes[0]);
@@ -198,87 +244,107 @@ impl Pod {
         let unlimited = self.lanes.iter().filter(|lane| !lane.enforced);
         let taken: f64 = unlimited.map(|lane| lane.price * lane.floor).sum();
         let income = self.terms.reservation.get();
-        split(&self.lanes, income.max(taken + income / 4.0), cpu_share)
+        let limit = split(&self.lanes, income.max(taken + income / 4.0), cpu_share);
+        self.lanes.iter().map(limit).collect()
     }
 
-    /// Charges the pod for the last tick and, when a decision is due, asks its policy for limits.
+    /// Charges the pod for the time since its last samples and, when a decision is due, asks its
+    /// policy for limits.
     pub(crate) fn step(&mut self, elapsed: Duration) {
+        let Some(unread) = self.unread.end_tick() else { return };
         let tick = elapsed.as_secs_f64();
-        let elapsed =
-            elapsed.saturating_sub(std::mem::take(&mut self.missed)).as_secs_f64().max(1e-9);
-        let income = self.terms.reservation.get();
-        let (mut paid, mut used, mut slack) = (0.0, 0.0, 0.0);
-        for lane in &mut self.lanes {
-            let (charge, usage) = lane.bill(elapsed);
-            let held = lane.price * lane.limit * elapsed;
-            paid += if self.mode == Mode::Observed { held } else { charge };
-            used += usage;
-            slack += lane.price * lane.capacity * tick;
+        let own = elapsed.saturating_sub(std::mem::take(&mut self.missed)).as_secs_f64().max(1e-9);
+        self.charge(unread, own);
+        self.raised = false;
+
+        self.since_decision += unread + own;
+        let interval = self.terms.decision_interval().map_or(tick, |time| time.as_secs_f64());
+        if self.since_decision + tick / 2.0 < interval {
+            return;
         }
-        self.ledger.settle(income * elapsed, paid, used, self.terms.bank_tokens());
+        if self.mode != Mode::Paused && self.repaying != self.must_repay(tick) {
+            self.repaying = !self.repaying;
+            self.fit_bounds();
+        }
+        let context = self.context(tick);
+        self.since_decision = 0.0;
+        self.lanes.iter_mut().for_each(Lane::close_window);
+        if self.mode == Mode::Paused {
+            return;
+        }
+        if self.lanes.iter().any(Lane::is_lost) {
+            return self.rest();
+        }
+        self.policy.decide(&context, &mut self.lanes);
+    }
+
+    /// Settles the account for a `tick`, and the `unread` seconds before it.
+    fn charge(&mut self, unread: f64, tick: f64) {
+        let (elapsed, pays_for_use) = (unread + tick, self.pays_for_use());
+        let (mut paid, mut used) = (0.0, 0.0);
+        for lane in &mut self.lanes {
+            let (charge, usage) = lane.bill(elapsed, pays_for_use);
+            let held = lane.price * lane.limit * elapsed;
+            paid += if self.mode == Mode::Observed { charge.min(held) } else { charge };
+            used += usage;
+        }
+        // The use may all have come at the end, so income that a full bank lost before cannot pay for it.
+        let (income, bank) = (self.terms.reservation.get(), self.terms.bank_tokens());
+        self.ledger.settle(income * unread, 0.0, 0.0, bank);
+        self.ledger.settle(income * tick, paid, used, bank);
 
         self.age += elapsed;
         self.minute.add(used / elapsed, elapsed, MINUTE_S);
         if self.age >= MINUTE_S {
             self.busiest_minute = self.needed_tokens();
         }
+    }
 
-        self.since_decision += elapsed;
-        let interval = self.terms.decision_interval().map_or(tick, |time| time.as_secs_f64());
-        if self.since_decision + tick / 2.0 < interval {
-            return;
+    /// Whether the debt is worth cutting limits for. It must stay well within one `tick` of the node.
+    fn must_repay(&self, tick: f64) -> bool {
+        let mut tolerated = self.cost(|lane| lane.capacity) * tick / 3.0;
+        if self.pays_for_use() {
+            tolerated = tolerated.min(TOLERATED_DEBT_S * self.terms.reservation.get());
         }
-        let tolerated = (slack / 3.0).min(income * self.policy.tolerated_debt_s());
-        let enough = if self.repaying { 0.0 } else { -tolerated };
-        if self.mode != Mode::Paused && self.repaying != (self.ledger.queue < enough) {
-            self.repaying = !self.repaying;
-            self.fit_bounds();
-        }
-        let context = Context {
-            elapsed: std::mem::take(&mut self.since_decision),
-            interval,
-            income,
-            queue: self.ledger.queue,
-            bank: self.terms.bank_tokens(),
-            budget: self.ledger.budget(income, interval, self.repaying),
+        self.ledger.queue < if self.repaying { 0.0 } else { -tolerated }
+    }
+
+    /// The tokens a second that an `amount` of each resource costs.
+    fn cost(&self, amount: impl Fn(&Lane) -> f64) -> f64 {
+        self.lanes.iter().map(|lane| lane.price * amount(lane)).sum()
+    }
+
+    fn context(&self, tick: f64) -> Context {
+        let unknown = self.lanes.iter().map(Lane::owed_at_most).sum::<f64>();
+        Context {
+            elapsed: self.since_decision,
+            interval: match self.terms.decision_interval() {
+                Some(interval) if !self.pays_for_use() => interval.as_secs_f64(),
+                own => own.unwrap_or_default().as_secs_f64().max(self.tick).max(tick),
+            },
+            income: self.terms.reservation.get(),
+            queue: self.ledger.queue - unknown - self.most_spent_unread(),
             repaying: self.repaying,
-            enforced: self.mode == Mode::Steered,
-        };
-        self.lanes.iter_mut().for_each(Lane::close_window);
-        if self.mode == Mode::Paused {
-            return;
         }
-        if self.lanes.iter().any(|lane| lane.gap.0 > LONGEST_GAP_S) {
-            return self.rest();
-        }
-        self.policy.decide(&context, &mut self.lanes);
-    }
-
-    /// The fraction by which a limit may be off before it is worth a write.
-    pub(crate) fn dead_band(&self) -> f64 {
-        if self.mode == Mode::Paused { 0.0 } else { self.policy.dead_band() }
-    }
-
-    /// Whether limits are cut down to whole percent, as KuScale writes them.
-    pub(crate) fn whole_percent(&self) -> bool {
-        self.terms.policy == PolicyKind::Kuscale && self.mode != Mode::Paused
     }
 
     fn rest(&mut self) {
-        let limits: Vec<f64> = self.resting().collect();
+        let limits = self.resting();
         for (lane, limit) in self.lanes.iter_mut().zip(limits) {
             lane.ask(limit, Reason::Resting);
         }
     }
 
-    /// Sets bounds and first limits after a change of terms, mode or resources.
+    /// Sets bounds and limits after a change of terms, mode or resources.
     fn start_over(&mut self) {
-        self.repaying = false;
+        self.repaying =
+            self.pays_for_use() && self.mode != Mode::Paused && self.must_repay(self.tick);
         self.fit_bounds();
         self.rest();
         if self.mode != Mode::Paused {
-            self.policy.start(self.terms.reservation.get(), &mut self.lanes);
+            self.policy.start(&self.context(self.tick), &mut self.lanes);
         }
+        self.wake();
     }
 
     /// Sets each lane's floor and ceiling. Floors shrink to fit the income, or half of it while a
@@ -324,20 +390,4 @@ impl AsRef<Pod> for Pod {
     fn as_ref(&self) -> &Pod {
         self
     }
-}
-
-/// Splits `budget` into one limit per lane: `cpu_share` of it for CPU and the rest evenly over the
-/// GPUs, or all of it for CPU if there are none. What one lane's bounds refuse goes to the others.
-pub(crate) fn split(lanes: &[Lane], budget: f64, cpu_share: f64) -> impl Iterator<Item = f64> + '_ {
-    let gpus = (lanes.len() - 1) as f64;
-    let cpu_share = cpu_share.clamp(1e-3, 1.0 - 1e-3);
-    // Demand is inflated so that the solver's proportional cut, not the demand, sets each limit.
-    let goals = lanes.iter().map(move |lane| {
-        let share =
-            if lane.resource == Resource::Cpu { cpu_share } else { (1.0 - cpu_share) / gpus };
-        let demand = 1024.0 * budget.max(1.0) * share / lane.price;
-        lane.goal(demand, demand)
-    });
-    let lambda = solve::lambda(goals.clone(), budget);
-    goals.map(move |goal| goal.limit(lambda))
 }

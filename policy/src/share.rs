@@ -1,30 +1,69 @@
 //! Weighted max-min sharing of one resource.
 
-/// One pod's claim.
+/// One pod's part in the sharing of a resource.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Claim {
-    pub(crate) amount: f64,
+pub(crate) struct Bid {
     pub(crate) weight: f64,
+    pub(crate) kind: Kind,
+    /// The limit that its policy asks for, and then the one that it gets.
+    pub(crate) limit: f64,
+    /// How much it seems to want, and then how much is set aside for it.
+    pub(crate) claim: f64,
 }
 
-/// The water level: each claim gets `min(amount, level × weight)`. Infinite if all of them fit.
-pub(crate) fn level(claims: impl Iterator<Item = Claim> + Clone, capacity: f64) -> f64 {
-    if claims.clone().map(|claim| claim.amount).sum::<f64>() <= capacity {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It pays for its use, so its limit is cut only while it wants more than its share.
+    Open,
+    /// It pays for its limit, so that must be there to be used.
+    Held,
+    /// The same, and its limit must not move with its neighbours' demand.
+    Paused,
+}
+
+/// The water level: each claim, an amount and a weight, gets `min(amount, level × weight)`. Infinite
+/// if all of them fit.
+pub fn level(claims: impl Iterator<Item = (f64, f64)> + Clone, capacity: f64) -> f64 {
+    if claims.clone().map(|(amount, _)| amount).sum::<f64>() <= capacity {
         return f64::INFINITY;
     }
-    let mut claims: Vec<Claim> = claims.collect();
-    claims.sort_unstable_by(|a, b| (a.amount / a.weight).total_cmp(&(b.amount / b.weight)));
+    let mut claims: Vec<(f64, f64)> = claims.collect();
+    claims.sort_unstable_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
     let mut left = capacity.max(0.0);
-    let mut weights: f64 = claims.iter().map(|claim| claim.weight).sum();
-    for claim in claims {
+    let mut weights: f64 = claims.iter().map(|(_, weight)| weight).sum();
+    for (amount, weight) in claims {
         let level = left / weights;
-        if claim.amount > level * claim.weight {
+        if amount > level * weight {
             return level;
         }
-        left -= claim.amount;
-        weights -= claim.weight;
+        left -= amount;
+        weights -= weight;
     }
     f64::INFINITY
+}
+
+/// Cuts limits and claims until they fit `capacity`.
+pub(crate) fn share(bids: &mut [Bid], capacity: f64) {
+    let sure = capacity / bids.iter().map(|bid| bid.weight).sum::<f64>();
+    for bid in bids.iter_mut() {
+        bid.cut_to(if bid.kind == Kind::Paused { sure } else { f64::INFINITY });
+    }
+
+    let held = |bid: &Bid| (if bid.kind == Kind::Open { bid.claim } else { bid.limit }, bid.weight);
+    let held_level = level(bids.iter().map(held), capacity);
+    bids.iter_mut().filter(|bid| bid.kind == Kind::Held).for_each(|bid| bid.cut_to(held_level));
+
+    // What a held limit leaves unused is there for the others.
+    let open_level = level(bids.iter().map(|bid| (bid.claim, bid.weight)), capacity);
+    let is_over = |bid: &&mut Bid| bid.kind == Kind::Open && bid.claim > open_level * bid.weight;
+    bids.iter_mut().filter(is_over).for_each(|bid| bid.cut_to(open_level));
+}
+
+impl Bid {
+    fn cut_to(&mut self, level: f64) {
+        self.limit = self.limit.min(level * self.weight);
+        self.claim = self.claim.min(self.limit);
+    }
 }
 
 #[cfg(test)]
@@ -33,8 +72,7 @@ mod tests {
 
     #[test]
     fn what_a_small_claim_leaves_is_shared_by_weight() {
-        let claims = [(500.0, 3.0), (20.0, 4.0), (500.0, 1.0)]
-            .map(|(amount, weight)| Claim { amount, weight });
+        let claims = [(500.0, 3.0), (20.0, 4.0), (500.0, 1.0)];
         assert!((level(claims.into_iter(), 200.0) - 45.0).abs() < 1e-9);
         assert!(level(claims.into_iter(), 1020.0).is_infinite());
     }

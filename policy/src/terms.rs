@@ -98,7 +98,7 @@ impl Default for Prices {
 /// The range in which one resource's limit moves, in percent.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Bounds {
-    /// The limit of an idle pod.
+    /// The limit that is there however few tokens the pod has.
     pub floor: f64,
     /// The highest limit, if lower than what the node has.
     pub ceiling: Option<f64>,
@@ -127,7 +127,7 @@ impl Default for Bounds {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PolicyKind {
-    /// Follows demand, saves what is left and spends it on bursts.
+    /// Bills use, saves what is left, and limits a pod only when tokens or the node run short.
     #[default]
     Adaptive,
     /// KuScale's control law.

@@ -19,31 +19,90 @@ fn fixed(tokens: f64, static_cpu_share: f64) -> Terms {
     Terms { policy: PolicyKind::Static, static_cpu_share, ..terms(tokens) }
 }
 
+fn full(tenant: Tenant) -> Tenant {
+    tenant.with_full_queue(true)
+}
+
+/// The example in `docs/tokens.md`.
 #[test]
-fn a_pod_that_goes_idle_is_on_its_floors_within_5_s() {
-    let mut world = World::new(800.0).with(terms(300.0), Gpu::Metered);
-    world.hold(10.0, &[[50.0, 20.0]]);
-    world.hold(5.0, &[IDLE]);
-    assert_near(world.limit(0, 0), 1.0, 0.1);
-    assert_near(world.limit(0, 1), 1.0, 0.1);
+fn one_tick_gives_the_limits_in_the_manual() {
+    let mut node = Node::new(800.0, Prices::default());
+    let mut pods = [Pod::new(terms(200.0), &node).unwrap()];
+    pods[0].add_gpu(0, None);
+    pods[0].set_ledger(Ledger { queue: 30.0, ..Ledger::default() });
+    for (lane, used) in [6, 8].into_iter().enumerate() {
+        let used = Duration::from_millis(10 * used);
+        pods[0].record(lane, Sample { used, throttled: None });
+    }
+    node.tick(Duration::from_millis(100), &mut pods);
+    assert_near(pods[0].ledger().queue, 20.0, 1e-9);
+    assert_near(pods[0].lanes()[0].limit(), 83.8, 0.05);
+    assert_near(pods[0].lanes()[1].limit(), 72.1, 0.05);
 }
 
 #[test]
-fn savings_meet_a_step_in_demand_within_two_ticks() {
-    for offset in [0.04, 0.4, 0.9] {
-        let mut world = World::with_period_offset(800.0, offset).with(terms(50.0), Gpu::None);
-        world.hold(20.0, &[IDLE]);
-        world.hold(0.2, &[[400.0, 0.0]]);
-        assert!(world.limit(0, 0) >= 400.0, "{}", world.limit(0, 0));
+fn an_idle_pod_pays_nothing_and_its_limits_open() {
+    let mut world = World::new(800.0).with(terms(300.0), Gpu::Metered);
+    world.hold(5.0, &[IDLE]);
+    assert_near(world.pod(0).ledger().paid, 0.0, 0.0);
+    for (lane, capacity) in world.pod(0).lanes().iter().zip([800.0, 100.0]) {
+        assert_near(lane.limit(), capacity, 0.0);
+        assert_eq!(lane.reason(), Reason::Open);
+    }
+    let writes = world.tenant(0).writes();
+    world.hold(30.0, &[[50.0, 20.0]]);
+    assert_eq!(world.tenant(0).writes(), writes);
+}
+
+#[test]
+fn a_step_in_demand_with_tokens_saved_is_never_throttled() {
+    for (offset, step) in [0.04, 0.4, 0.9].into_iter().flat_map(|at| [(at, 100.0), (at, 800.0)]) {
+        let mut world = World::with_period_offset(800.0, offset)
+            .with(terms(50.0), Gpu::Metered)
+            .with(terms(50.0), Gpu::None)
+            .with(fixed(700.0, 50.0), Gpu::None);
+        world.hold(30.0, &[[10.0, 0.0], IDLE, IDLE]);
+        let got = world.hold(0.5, &[[step, 100.0], IDLE, IDLE]);
+        assert_near(got[0][0], step, 1e-6);
+        assert_near(got[0][1], 100.0, 1e-6);
+        assert_eq!(world.tenant(0).throttled_periods(), 0);
     }
 }
 
 #[test]
-fn a_greedy_pod_gets_its_income_with_few_writes() {
+fn a_greedy_pod_with_no_gpu_holds_the_limit_that_its_income_buys() {
     let mut world = World::new(200.0).with(terms(25.0), Gpu::None);
-    world.hold(60.0, &[[100.0, 0.0]]);
-    assert_near(world.tenant(0).tokens_used() / 60.0, 25.0, 0.25);
-    assert!(world.tenant(0).writes() < 60, "{} writes", world.tenant(0).writes());
+    assert_near(world.hold(60.0, &[[100.0, 0.0]])[0][0], 25.0, 0.1);
+    assert_eq!(world.tenant(0).writes(), 1);
+}
+
+#[test]
+fn a_greedy_pod_gets_its_income_on_one_resource_or_two() {
+    for (cpu, tokens, bank) in [(200.0, 25.0, 60), (6400.0, 25.0, 60), (800.0, 150.0, 0)] {
+        for (demand, coupled) in [
+            ([cpu, 0.0], true),
+            ([0.0, 100.0], true),
+            ([2.0, 100.0], true),
+            ([100.0, 100.0], true),
+            ([cpu, 100.0], false),
+        ] {
+            for gpu in [Gpu::Blind, Gpu::Metered] {
+                let terms = Terms { bank: Duration::from_secs(bank), ..terms(tokens) };
+                let mut world = World::new(cpu).with(terms, gpu);
+                world.coupled[0] = coupled;
+                world.hold(60.0, &[demand]);
+                let (got, writes) =
+                    (world.tenant(0).tokens_used() / 60.0, world.tenant(0).writes());
+                // With no bank, what an idle resource is offered is lost.
+                let least = if bank == 0 { 0.95 } else { 0.99 };
+                assert!(
+                    (least..1.005).contains(&(got / tokens)),
+                    "{got} of {tokens} on {demand:?}"
+                );
+                assert!(bank == 0 || writes < 90, "{writes} writes on {demand:?}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -61,50 +120,39 @@ fn a_steady_pipeline_stays_balanced_even_if_its_gpu_reports_no_stall() {
 }
 
 #[test]
-fn a_light_even_phase_saves_for_a_heavy_one() {
-    let mut world = World::new(800.0).with(terms(300.0), Gpu::None);
-    world.hold(20.0, &[[60.0, 0.0]]);
-    assert!(world.pod(0).ledger().queue > 0.9 * 20.0 * (300.0 - 60.0));
-}
-
-#[test]
-fn a_service_holds_its_income_between_requests_and_its_floor_once_they_stop() {
-    let mut world = World::new(800.0).with(terms(50.0), Gpu::None);
-    world.hold(1.0, &[IDLE]);
-    for _ in 0..5 {
+fn light_and_uneven_use_saves_all_that_it_does_not_spend() {
+    let mut world = World::new(800.0).with(terms(30.0), Gpu::None);
+    for _ in 0..10 {
         world.hold(0.1, &[[20.0, 0.0]]);
-        world.hold(2.9, &[IDLE]);
-        assert!(world.limit(0, 0) >= 48.0, "{}", world.limit(0, 0));
+        world.hold(0.9, &[IDLE]);
     }
-    world.hold(2.0, &[IDLE]);
-    assert_near(world.limit(0, 0), 1.0, 0.1);
+    assert_near(world.hold(2.0, &[[100.0, 0.0]])[0][0], 100.0, 1e-6);
 }
 
 #[test]
-fn a_phase_that_has_come_before_gets_all_its_limits_at_the_first_stall() {
-    let mut world = World::new(800.0).with(terms(400.0), Gpu::Metered);
-    let mut gpu_limit_on_waking = || {
-        world.hold(6.0, &[IDLE]);
-        world.hold(0.1, &[[200.0, 60.0]]);
-        let limit = world.limit(0, 1);
-        world.hold(2.0, &[[200.0, 60.0]]);
-        limit
+fn raising_a_reservation_leaves_a_burst_alone_and_lifts_a_limit_at_once() {
+    let mut world =
+        World::new(800.0).with_tenant(terms(50.0), Gpu::None, full).with(terms(50.0), Gpu::None);
+    world.hold(1.0, &[[400.0, 0.0]; 2]);
+    (0..2).for_each(|pod| world.reserve(pod, 55.0));
+    assert_near(world.limit(0, 0), 800.0, 0.0);
+    assert_near(world.limit(1, 0), 55.0, 1e-6);
+}
+
+#[test]
+fn a_pod_is_read_as_often_as_its_savings_require() {
+    let reads = |tokens: f64, full_queue: bool, demand: f64| {
+        let mut world = World::new(800.0)
+            .with_tenant(terms(tokens), Gpu::None, |pod| pod.with_full_queue(full_queue));
+        let is_read = |_: &u32| {
+            world.hold(0.1, &[[demand, 0.0]]);
+            world.pod(0).unread().is_zero()
+        };
+        (0..100).filter(is_read).count()
     };
-    // The CPU's floor stops the job before it has asked anything of the GPU.
-    assert!(gpu_limit_on_waking() < 5.0);
-    assert_near(gpu_limit_on_waking(), 62.0, 5.0);
-}
-
-#[test]
-fn the_thread_that_feeds_a_gpu_keeps_room_when_tokens_are_short() {
-    let mut world = World::new(800.0).with(terms(100.0), Gpu::Blind);
-    world.coupled[0] = false;
-    world.hold(3.0, &[[2.0, 100.0]]);
-    for _ in 0..50 {
-        world.hold(0.1, &[[2.0, 100.0]]);
-        assert_near(world.limit(0, 0), 6.0, 1.0);
-        assert_near(world.limit(0, 1), 31.0, 3.0);
-    }
+    assert_eq!(reads(50.0, true, 0.0), 10);
+    assert_eq!(reads(50.0, true, 100.0), 10);
+    assert_eq!(reads(50.0, false, 100.0), 100);
 }
 
 #[test]
@@ -118,14 +166,59 @@ fn unrelated_resources_recover_from_a_skewed_split() {
 }
 
 #[test]
-fn a_full_bank_is_held_as_headroom_until_a_neighbour_needs_it() {
-    let small_bank = Terms { bank: Duration::from_secs(2), ..terms(100.0) };
-    let mut world = World::new(200.0).with(small_bank, Gpu::None).with(terms(100.0), Gpu::None);
-    world.hold(15.0, &[IDLE, IDLE]);
-    assert_near(world.limit(0, 0), 100.0, 5.0);
-    assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Headroom);
-    world.hold(1.0, &[IDLE, [200.0, 0.0]]);
-    assert!(world.limit(1, 0) > 195.0);
+fn savings_and_threads_take_nothing_from_a_neighbours_share() {
+    for weights in [None, Some([100.0, 100.0]), Some([200.0, 800.0]), Some([0.2, 100.0])] {
+        let weigh = |pod: Tenant, at: usize| match weights {
+            Some(weights) => pod.with_cpu_weight(weights[at]),
+            None => pod,
+        };
+        let mut world = World::new(200.0)
+            .with_tenant(terms(150.0), Gpu::None, |pod| weigh(pod, 0))
+            .with_tenant(terms(50.0), Gpu::None, |pod| weigh(full(pod), 1));
+        let alone = world.hold(1.0, &[IDLE, [800.0, 0.0]])[1][0];
+        assert_near(alone, 200.0, if weights.is_some() { 5.0 } else { 1e-6 });
+        let both = [[200.0, 0.0], [800.0, 0.0]];
+        world.hold(0.4, &both);
+        assert_near(world.hold(5.0, &both)[0][0], 150.0, 2.0);
+        assert_eq!(world.pod(1).lanes()[0].reason(), Reason::NodeShare);
+    }
+}
+
+/// It cannot catch up while the other is throttled, so it gets half of what it wants.
+#[test]
+fn a_single_thread_that_the_kernel_starves_keeps_a_greedy_pod_to_its_share() {
+    let mut world = World::new(200.0)
+        .with_tenant(terms(150.0), Gpu::None, |pod| pod.with_cpu_weight(0.2))
+        .with_tenant(terms(50.0), Gpu::None, |pod| full(pod).with_cpu_weight(100.0));
+    let demands = [[100.0, 0.0], [800.0, 0.0]];
+    world.hold(5.0, &demands);
+    let got = world.hold(5.0, &demands);
+    assert_near(got[0][0], 50.0, 3.0);
+    assert_near(got[1][0], 100.0, 5.0);
+}
+
+#[test]
+fn a_light_pod_keeps_open_limits_beside_a_greedy_one_that_gets_the_rest() {
+    let mut world =
+        World::new(200.0).with(terms(150.0), Gpu::None).with_tenant(terms(50.0), Gpu::None, full);
+    let demands = [[20.0, 0.0], [800.0, 0.0]];
+    world.hold(2.0, &demands);
+    let got = world.hold(10.0, &demands);
+    assert_near(got[0][0], 20.0, 1e-6);
+    assert_near(got[1][0], 177.0, 3.0);
+    assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Open);
+}
+
+#[test]
+fn a_gpus_guarantee_is_what_the_income_buys_as_far_as_that_fits() {
+    let mut world = World::new(800.0).with(terms(60.0), Gpu::Blind);
+    world.hold(5.0, &[IDLE]);
+    assert_near(world.limit(0, 1), 100.0, 0.0);
+    assert_near(world.pod(0).lanes()[1].guaranteed(), 20.0, 1e-6);
+    world = world.with(terms(540.0), Gpu::Blind);
+    world.hold(5.0, &[IDLE; 2]);
+    assert_near(world.pod(0).lanes()[1].guaranteed(), 10.0, 1e-6);
+    assert_near(world.pod(1).lanes()[1].guaranteed(), 90.0, 1e-6);
 }
 
 #[test]
@@ -152,9 +245,13 @@ fn floors_and_ceilings_hold_and_floors_shrink_to_fit_the_budget() {
     let bounded = Terms { cpu: Bounds { floor: 20.0, ceiling: Some(70.0) }, ..terms(100.0) };
     let greedy_floors = Terms { cpu: Bounds { floor: 97.0, ceiling: None }, ..terms(50.0) };
     let mut world = World::new(800.0).with(bounded, Gpu::None).with(greedy_floors, Gpu::Metered);
-    world.hold(6.0, &[IDLE; 2]);
+    world.change(0, |pod| pod.set_ledger(Ledger { queue: -300.0, ..Ledger::default() }));
+    world.hold(0.5, &[IDLE; 2]);
     assert_near(world.limit(0, 0), 20.0, 1e-6);
-    assert_near(world.limit(1, 0) + 3.0 * world.limit(1, 1), 50.0, 1e-6);
+    let floors = world.pod(1).lanes().iter().map(|lane| lane.price() * lane.floor());
+    assert_near(floors.sum(), 50.0, 1e-6);
+    assert_near(world.pod(1).ledger().paid, 0.0, 0.0);
+    world.hold(5.0, &[IDLE; 2]);
     world.hold(1.0, &[[400.0, 0.0], IDLE]);
     assert_near(world.limit(0, 0), 70.0, 1e-6);
     assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Ceiling);
@@ -217,8 +314,8 @@ fn a_pod_whose_counter_cannot_be_read_rests() {
 fn an_observed_pod_runs_up_no_debt() {
     let pod = fed(100, |pod| pod.set_mode(Mode::Observed), |_, lane| Some([400.0, 0.0][lane]));
     assert_near(pod.lanes()[0].demand(), 400.0, 1e-6);
-    assert_near(pod.lanes()[0].limit(), 197.0, 12.0);
-    assert_near(pod.ledger().queue, 0.0, 40.0);
+    assert_near(pod.ledger().paid, 2000.0, 20.0);
+    assert_near(pod.ledger().queue, 10.0, 10.0);
 }
 
 /// A pod after 10 s of constant CPU use and a saturated GPU.
@@ -244,10 +341,17 @@ fn use_that_cannot_be_limited_leaves_the_rest_a_quarter_of_the_tokens_to_rest_on
 }
 
 #[test]
-fn a_starved_pod_pays_only_for_the_cpu_that_it_gets() {
+fn a_starved_pod_pays_only_for_the_cpu_that_it_gets_even_under_a_fixed_limit() {
     let unused = |pod: Pod| pod.ledger().paid - pod.ledger().used;
-    assert!(unused(with_cpu_use(1.0, |_| ())) > 20.0);
-    assert_near(unused(with_cpu_use(1.0, |pod| pod.set_starved(true))), 0.0, 0.01);
+    fn fix(pod: &mut Pod) {
+        pod.set_terms(fixed(200.0, 50.0)).unwrap();
+    }
+    assert!(unused(with_cpu_use(1.0, fix)) > 900.0);
+    let starved = with_cpu_use(1.0, |pod| {
+        fix(pod);
+        pod.set_starved(true);
+    });
+    assert_near(unused(starved), 0.0, 0.01);
 }
 
 #[test]

@@ -63,6 +63,9 @@ pub trait Fleet: Send + Sync + 'static {
     /// Has `node` carry out a command, and returns the pod once the change is stored.
     async fn change(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status>;
 
+    /// Takes note that someone has asked for this pod alone, and may well ask again.
+    async fn follow(&self, _pod: &v1::Pod) {}
+
     /// The metrics that do not come from the nodes, in Prometheus's text format.
     fn own_metrics(&self) -> String {
         String::new()

@@ -46,14 +46,14 @@ const POD: [Metric<Pod>; 13] = [
     ("pod_queue_tokens", "Saved tokens, or a debt if negative.", |pod| Some(pod.queue_tokens)),
     ("pod_bank_tokens", "The most that the queue can hold.", |pod| Some(pod.bank_tokens)),
     ("pod_earned_tokens_total", "Income.", |pod| Some(pod.earned_tokens)),
-    ("pod_paid_tokens_total", "Charges.", |pod| Some(pod.paid_tokens)),
+    ("pod_paid_tokens_total", "Charges: for use, or under the static and kuscale policies for limits.", |pod| Some(pod.paid_tokens)),
     ("pod_used_tokens_total", "The price of what was really used.", |pod| Some(pod.used_tokens)),
-    ("pod_cpu_limit_cores", "The CPU limit.", |pod| Some(pod.cpu.as_ref()?.limit_percent / 100.0)),
+    ("pod_cpu_limit_cores", "The CPU limit. An open one is the cores that the node gives out.", |pod| Some(pod.cpu.as_ref()?.limit_percent / 100.0)),
     ("pod_cpu_demand_cores", "Estimated use of CPU with no limit.", |pod| Some(pod.cpu.as_ref()?.demand_percent / 100.0)),
     ("pod_limit_writes_total", "Limits written.", |pod| Some(pod.writes as f64)),
     ("pod_limit_write_failures_total", "Writes of a limit that failed.", |pod| Some(pod.failed_writes as f64)),
     ("pod_limit_repairs_total", "Outside changes to a limit that were undone.", |pod| Some(pod.repairs as f64)),
-    ("pod_starved", "1 if neighbours keep the pod from reaching its CPU limit.", |pod| flag(pod.starved)),
+    ("pod_starved", "1 if neighbours keep the pod from the CPU that its tokens buy.", |pod| flag(pod.starved)),
     ("pod_shim_bypassed", "1 if NVML sees GPU use that the shim does not.", |pod| flag(pod.shim_bypassed)),
 ];
 
@@ -65,7 +65,7 @@ const RESOURCE: [Metric<Resource>; 2] = [
 
 #[rustfmt::skip]
 const POD_GPU: [Metric<Resource>; 3] = [
-    ("pod_gpu_limit_ratio", "The limit, as a part of the GPU's time.", |gpu| Some(gpu.limit_percent / 100.0)),
+    ("pod_gpu_limit_ratio", "The limit, as a part of the GPU's time. An open one is 1.", |gpu| Some(gpu.limit_percent / 100.0)),
     ("pod_gpu_demand_ratio", "Estimated use of the GPU with no limit.", |gpu| Some(gpu.demand_percent / 100.0)),
     ("pod_gpu_memory_bytes", "GPU memory in use.", |gpu| Some(gpu.memory_bytes? as f64)),
 ];

@@ -113,7 +113,9 @@ impl<F: Fleet> PodService for Service<F> {
 
     async fn get_pod(&self, request: Request<api::GetPodRequest>) -> Answer<Pod> {
         let api::GetPodRequest { name, namespace, node } = request.get_ref();
-        self.find(&request, [name, namespace, node], Action::Read).await.map(Response::new)
+        let pod = self.find(&request, [name, namespace, node], Action::Read).await?;
+        self.fleet.follow(&pod).await;
+        Ok(Response::new(pod))
     }
 
     /// A list is made only when the reader is ready for it, so one that stops reading costs nothing.

@@ -26,11 +26,13 @@ pub enum Contender {
     Vpa,
     /// No limits.
     Unlimited,
+    /// No limits, and CPU weights in proportion to the reservations.
+    Weights,
 }
 
 impl Contender {
     /// All of them, those with a budget first.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Ideal,
         Self::Adaptive,
         Self::Static,
@@ -41,6 +43,7 @@ impl Contender {
         Self::Captain10,
         Self::Vpa,
         Self::Unlimited,
+        Self::Weights,
     ];
 
     /// The name as users write it.
@@ -56,12 +59,16 @@ impl Contender {
             Self::Captain10 => "captain-0.10",
             Self::Vpa => "vpa",
             Self::Unlimited => "unlimited",
+            Self::Weights => "weights",
         }
     }
 
     /// Whether the reservation has any bearing on its limits.
     pub fn has_budget(self) -> bool {
-        !matches!(self, Self::Captain2 | Self::Captain10 | Self::Vpa | Self::Unlimited)
+        !matches!(
+            self,
+            Self::Captain2 | Self::Captain10 | Self::Vpa | Self::Unlimited | Self::Weights
+        )
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) struct Cfs {
     pub(crate) limit: f64,
     pub(crate) counters: Counters,
     pub(crate) writes: u64,
+    /// All periods so far that ended with the pod held back.
+    pub(crate) throttled_periods: u64,
     /// The time until the period ends.
     pub(crate) period_left: f64,
     pool: f64,
@@ -65,6 +67,7 @@ impl Cfs {
         if self.period_left <= TINY {
             self.period_left += PERIOD;
             self.counters.throttled_periods += f64::from(self.waiting > 0.0);
+            self.throttled_periods += u64::from(self.waiting > 0.0);
             self.refill();
         }
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ration_policy::{InvalidTerms, Node, Pod, Prices};
+use ration_policy::{HostLoad, InvalidTerms, Node, Pod, Prices};
 
 use crate::enforcers::PERIOD;
-use crate::steering::Controller;
+use crate::hardware::run_together;
 use crate::tenant::Tenant;
 use crate::work::Work;
 
@@ -30,8 +30,8 @@ impl Machine {
         Self { cores, prices: Prices::default(), tick, period_offset: 0.5 }
     }
 
-    /// The same node ticking once a second, which takes a fraction of the time to simulate. Each
-    /// change of phase then costs a job about a second, so it suits phases of half a minute or more.
+    /// The same node ticking once a second, which takes a fraction of the time to simulate. A
+    /// change of phase can then cost a job a second, so it suits phases of half a minute or more.
     pub fn fast(self) -> Self {
         Self { tick: Duration::from_secs(1), ..self }
     }
@@ -48,19 +48,20 @@ pub struct Host {
     node: Node,
     tenants: BTreeMap<TenantId, Tenant>,
     arrivals: usize,
-    ticks: u32,
+    now: Duration,
 }
 
 impl Host {
     /// A node with no pods.
     pub fn new(machine: Machine) -> Self {
-        let node = Node::new(100.0 * machine.cores, machine.prices);
-        Self { machine, node, tenants: BTreeMap::new(), arrivals: 0, ticks: 0 }
+        let mut node = Node::new(100.0 * machine.cores, machine.prices);
+        node.set_interval(machine.tick);
+        Self { machine, node, tenants: BTreeMap::new(), arrivals: 0, now: Duration::ZERO }
     }
 
     /// The time since the host was made.
     pub fn now(&self) -> f64 {
-        self.machine.tick.as_secs_f64() * f64::from(self.ticks)
+        self.now.as_secs_f64()
     }
 
     /// The policy's view of the node.
@@ -114,40 +115,25 @@ impl Host {
     }
 
     fn reshare(&mut self) {
+        self.node
+            .set_weighted(running(&mut self.tenants).all(|tenant| tenant.cpu_weight.is_none()));
         self.node.share(&mut steered(&mut self.tenants));
     }
 
     /// Runs every pod until the next tick, and lets their controllers decide.
     pub fn tick(&mut self) {
-        let tick = self.machine.tick;
-        let rooms = self.rooms();
-        for (tenant, room) in running(&mut self.tenants).zip(rooms) {
-            tenant.run(tick.as_secs_f64(), room);
-        }
-        self.node.tick(tick, &mut steered(&mut self.tenants));
-        self.ticks = self.ticks.saturating_add(1);
+        self.tick_after(self.machine.tick);
     }
 
-    /// The most that each running pod can take of the hardware. Ration's limits always fit the node,
-    /// and the ideal has it to itself. Under other baselines, the pods that want the most get equal
-    /// shares of what is left.
-    fn rooms(&mut self) -> Vec<[f64; 2]> {
-        let capacity = [self.node.cpu(), 100.0];
-        let tenants: Vec<_> = running(&mut self.tenants).collect();
-        let fits = |tenant: &&mut Tenant| {
-            matches!(tenant.controller, Controller::Ration(_) | Controller::Ideal(_))
-        };
-        if tenants.len() == 1 || tenants.iter().all(fits) {
-            return vec![capacity; tenants.len()];
-        }
-        let room = |tenant: &Tenant, lane: usize| {
-            let rivals = tenants.iter().filter(|other| lane == 0 || other.gpu == tenant.gpu);
-            let wants = rivals.map(|other| {
-                other.work.demand()[lane].min(other.controller.enforced_limits()[lane])
-            });
-            fair_share(wants.collect(), capacity[lane])
-        };
-        tenants.iter().map(|tenant| [0, 1].map(|lane| room(tenant, lane))).collect()
+    /// The same for a tick that comes early or late.
+    pub fn tick_after(&mut self, elapsed: Duration) {
+        let (capacity, seconds) = (self.node.cpu(), elapsed.as_secs_f64());
+        let mut tenants: Vec<_> = running(&mut self.tenants).collect();
+        let busy = run_together(&mut tenants, capacity, seconds);
+        self.node.record(Some(HostLoad { capacity, busy }));
+        tenants.into_iter().for_each(|tenant| tenant.end_tick(&self.node, elapsed));
+        self.node.tick(elapsed, &mut steered(&mut self.tenants));
+        self.now += elapsed;
     }
 }
 
@@ -157,18 +143,4 @@ fn running(tenants: &mut BTreeMap<TenantId, Tenant>) -> impl Iterator<Item = &mu
 
 fn steered(tenants: &mut BTreeMap<TenantId, Tenant>) -> Vec<&mut Pod> {
     running(tenants).filter_map(Tenant::pod_mut).collect()
-}
-
-/// The max-min level: the most that any one of `wants` gets.
-fn fair_share(mut wants: Vec<f64>, capacity: f64) -> f64 {
-    wants.sort_by(|a, b| b.total_cmp(a));
-    let mut left = capacity;
-    while let Some(least) = wants.pop() {
-        let level = left / (wants.len() + 1) as f64;
-        if least > level {
-            return level;
-        }
-        left -= least;
-    }
-    capacity
 }

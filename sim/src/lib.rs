@@ -23,6 +23,7 @@ mod captain;
 mod chart;
 mod contender;
 mod enforcers;
+mod hardware;
 mod host;
 mod job;
 mod outcome;

@@ -20,6 +20,8 @@ pub enum Steering {
     Ideal,
     /// No limits and no budget.
     Unlimited,
+    /// The same, with a CPU weight in proportion to the reservation.
+    Weights,
     /// These limits, whatever they cost.
     Fixed([f64; 2]),
     /// Autothrottle's Captain on each resource, with this target for the share of throttled periods.
@@ -57,7 +59,7 @@ impl Controller {
                 brim: terms.bank_tokens(),
                 level: 0.0,
             }),
-            Steering::Unlimited => Self::Unlimited,
+            Steering::Unlimited | Steering::Weights => Self::Unlimited,
             Steering::Fixed(limits) => Self::Fixed(limits),
             Steering::Captain(target) => {
                 Self::Captain(Box::new([node.cpu(), 100.0].map(|all| Captain::new(target, all))))
@@ -65,7 +67,7 @@ impl Controller {
         })
     }
 
-    /// The limits that the pod holds and pays for, if it has any.
+    /// The limits that the pod holds, if it has any.
     pub(crate) fn limits(&self) -> Option<[f64; 2]> {
         match self {
             Self::Ration(pod) => {

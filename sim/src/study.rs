@@ -120,6 +120,7 @@ impl Study {
             Contender::Captain10 => steering = Steering::Captain(0.10),
             Contender::Vpa => steering = Steering::Fixed(self.alone(index).recommendation()?),
             Contender::Unlimited => steering = Steering::Unlimited,
+            Contender::Weights => steering = Steering::Weights,
         }
         Ok(Tenant::new(work, terms).steered_by(steering).with_full_queue(self.full_queue))
     }

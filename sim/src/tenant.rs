@@ -1,11 +1,30 @@
 //! One pod on the modelled node: its work, running under its limits.
 
+use std::time::Duration;
+
 use ration_policy::{InvalidTerms, Ledger, Node, Pod, Prices, Terms};
 
 use crate::TINY;
 use crate::enforcers::{Bucket, Cfs, Counters};
 use crate::steering::{Controller, Steering};
 use crate::work::Work;
+
+/// The weight of a cgroup that nobody has set one for: that of a core.
+const USUAL_WEIGHT: f64 = 100.0;
+
+/// How a pod runs at one moment.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Pace {
+    pub(crate) demand: [f64; 2],
+    /// What it uses.
+    pub(crate) rate: [f64; 2],
+    /// How fast its work advances, from 0 to 1.
+    pub(crate) speed: f64,
+    /// The CPU that its threads would be using if its quota were not spent.
+    pub(crate) cpu_held: f64,
+    /// The fraction of the time that it waits for its GPU.
+    pub(crate) gpu_held: f64,
+}
 
 /// One pod on the modelled node.
 #[derive(Debug)]
@@ -17,12 +36,15 @@ pub struct Tenant {
     pub(crate) controller: Controller,
     steering: Steering,
     blind_gpu: bool,
+    pub(crate) cpu_weight: Option<f64>,
     full_queue: bool,
     prices: Prices,
     cfs: Cfs,
     bucket: Bucket,
     gpu_counters: Counters,
     age: f64,
+    /// Its age when the tick began.
+    age_before: f64,
     finish: Option<f64>,
     paid: f64,
     used: [f64; 2],
@@ -41,12 +63,14 @@ impl Tenant {
             controller: Controller::Unlimited,
             steering: Steering::Ration,
             blind_gpu: false,
+            cpu_weight: None,
             full_queue: false,
             prices: Prices::default(),
             cfs: Cfs::default(),
             bucket: Bucket::default(),
             gpu_counters: Counters::default(),
             age: 0.0,
+            age_before: 0.0,
             finish: None,
             paid: 0.0,
             used: [0.0; 2],
@@ -62,6 +86,12 @@ impl Tenant {
     /// The same pod on a GPU backend that reports no throttled time.
     pub fn with_blind_gpu(self) -> Self {
         Self { blind_gpu: true, ..self }
+    }
+
+    /// The same pod where the kernel gives it this weight whatever its reservation, as it does to
+    /// pods that are not siblings. A core weighs 100.
+    pub fn with_cpu_weight(self, weight: f64) -> Self {
+        Self { cpu_weight: Some(weight), ..self }
     }
 
     /// The same pod, starting with its bank's worth saved or not.
@@ -128,6 +158,22 @@ impl Tenant {
         self.cfs.writes
     }
 
+    /// In how many CFS periods its quota has held it back.
+    pub fn throttled_periods(&self) -> u64 {
+        self.cfs.throttled_periods
+    }
+
+    pub(crate) fn shares_the_node(&self) -> bool {
+        self.steering != Steering::Ideal
+    }
+
+    pub(crate) fn cpu_weight(&self) -> f64 {
+        let is_weighed =
+            self.steering == Steering::Weights || self.pod().is_some_and(Pod::pays_for_use);
+        let by_reservation = self.terms.reservation.get() / self.prices.cpu();
+        self.cpu_weight.unwrap_or(if is_weighed { by_reservation } else { USUAL_WEIGHT })
+    }
+
     fn price(&self, amounts: [f64; 2]) -> f64 {
         self.prices.cpu() * amounts[0] + self.prices.gpu() * amounts[1]
     }
@@ -145,30 +191,15 @@ impl Tenant {
         Ok(())
     }
 
-    /// Runs for one tick with at most `room` of the node, and hands the counters to the controller.
-    pub(crate) fn run(&mut self, tick: f64, room: [f64; 2]) {
+    pub(crate) fn begin_tick(&mut self) {
         let [cpu_limit, gpu_limit] = self.controller.enforced_limits();
         self.cfs.set(cpu_limit);
         self.bucket.set_gpu_limit(gpu_limit);
-        let mut ran = 0.0;
-        while tick - ran > TINY && !self.work.is_done() {
-            ran += self.run_to_next_event(tick - ran, room);
-        }
-        self.age += ran;
-        self.finish = self.work.is_done().then_some(self.age);
-
-        self.gpu_counters.throttled_periods = f64::from(self.gpu_counters.throttled > TINY);
-        let counters = [&mut self.cfs.counters, &mut self.gpu_counters].map(std::mem::take);
-        let held = self.limits().unwrap_or_default();
-        self.used = [0, 1].map(|lane| self.used[lane] + counters[lane].used);
-        let charge = self.price([0, 1].map(|lane| counters[lane].used.max(held[lane] * ran)));
-        // Ration's own account, which is exact, replaces this sum once it has taken the tick in.
-        self.paid = self.pod().map_or(self.paid, |pod| pod.ledger().paid) + charge;
-        self.controller.sample(counters, tick, self.blind_gpu);
+        self.age_before = self.age;
     }
 
-    /// Runs at one speed until the work or an enforcer changes, and returns how long that was.
-    fn run_to_next_event(&mut self, most: f64, room: [f64; 2]) -> f64 {
+    /// How it would run now, with at most `room` of the node.
+    pub(crate) fn pace(&self, room: [f64; 2]) -> Pace {
         let demand = self.work.demand();
         let fits = [0, 1].map(|lane| (room[lane] / demand[lane]).min(1.0));
         let mut top = self.work.speed(fits);
@@ -180,23 +211,60 @@ impl Tenant {
         let cpu_held = wanted[0] > 0.0 && self.cfs.is_empty();
         let allowed = [f64::from(!cpu_held), self.bucket.allows(wanted[1])];
         let pace = self.work.speed(allowed);
-        let rate = [0, 1].map(|lane| wanted[lane] * pace[lane]);
-        let (speed, cost) = (top[0] * pace[0], self.price(rate));
+        Pace {
+            demand,
+            rate: [0, 1].map(|lane| wanted[lane] * pace[lane]),
+            speed: top[0] * pace[0],
+            cpu_held: if cpu_held { wanted[0] } else { 0.0 },
+            gpu_held: if pace[1] >= allowed[1] { 1.0 - allowed[1] } else { 0.0 },
+        }
+    }
 
-        let ends = [self.work.lasts(speed), self.cfs.lasts(rate[0]), self.bucket.lasts(rate[1])];
-        let mut seconds = ends.into_iter().fold(most, f64::min);
+    /// The time until the work or an enforcer changes.
+    pub(crate) fn lasts(&self, &Pace { rate, speed, .. }: &Pace) -> f64 {
+        if self.work.is_done() {
+            return f64::INFINITY;
+        }
+        let end =
+            self.work.lasts(speed).min(self.cfs.lasts(rate[0])).min(self.bucket.lasts(rate[1]));
+        match &self.controller {
+            Controller::Ideal(purse) => end.min(purse.lasts(self.price(rate))),
+            _ => end,
+        }
+    }
+
+    pub(crate) fn advance(&mut self, pace: &Pace, seconds: f64) {
+        if self.work.is_done() {
+            return;
+        }
+        let (&Pace { demand, rate, .. }, cost) = (pace, self.price(pace.rate));
         if let Controller::Ideal(purse) = &mut self.controller {
-            seconds = seconds.min(purse.lasts(cost));
             purse.advance(seconds, cost);
         }
-        self.work.advance(seconds, speed);
+        self.work.advance(seconds, pace.speed);
+        self.age += seconds;
         self.demanded = [0, 1].map(|lane| self.demanded[lane] + demand[lane] * seconds);
-        self.cfs.advance(seconds, rate[0], if cpu_held { wanted[0] } else { 0.0 });
+        self.used = [0, 1].map(|lane| self.used[lane] + rate[lane] * seconds);
+        self.cfs.advance(seconds, rate[0], pace.cpu_held);
         self.bucket.advance(seconds, rate[1]);
         self.gpu_counters.used += rate[1] * seconds;
-        if pace[1] >= allowed[1] {
-            self.gpu_counters.throttled += 100.0 * (1.0 - allowed[1]) * seconds;
+        self.gpu_counters.throttled += 100.0 * pace.gpu_held * seconds;
+    }
+
+    /// Hands the counters to the controller, unless the agent would not read them yet.
+    pub(crate) fn end_tick(&mut self, node: &Node, tick: Duration) {
+        self.finish = self.work.is_done().then_some(self.age);
+        let may_skip = self.finish.is_none() && self.gpu_counters.used == 0.0;
+        if may_skip && self.pod_mut().is_some_and(|pod| node.skip(pod, tick)) {
+            return;
         }
-        seconds
+        self.gpu_counters.throttled_periods = f64::from(self.gpu_counters.throttled > TINY);
+        let counters = [&mut self.cfs.counters, &mut self.gpu_counters].map(std::mem::take);
+        let held = self.limits().filter(|_| !self.pod().is_some_and(Pod::pays_for_use));
+        let held = held.unwrap_or_default().map(|limit| limit * (self.age - self.age_before));
+        let charge = self.price([0, 1].map(|lane| counters[lane].used.max(held[lane])));
+        // Ration's own account, which is exact, replaces this sum once it has taken the tick in.
+        self.paid = self.pod().map_or(self.paid, |pod| pod.ledger().paid) + charge;
+        self.controller.sample(counters, tick.as_secs_f64(), self.blind_gpu);
     }
 }

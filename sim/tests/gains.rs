@@ -2,10 +2,13 @@
 //! machine. With `--nocapture` each test prints its figures.
 
 use fastrand::Rng;
+use ration_policy::Terms;
 use ration_sim::{Contender, Job, Phase, Request, Service, Study, Work};
 
 /// A kernel ends its periods at any point between two ticks.
 const OFFSETS: [f64; 5] = [0.1, 0.3, 0.5, 0.7, 0.9];
+/// Enough that a service's first second, when it has saved nothing, does not decide its p99.
+const REQUESTS: f64 = 10_000.0;
 
 fn study(work: impl Into<Work>, tokens: f64, offset: usize) -> Study {
     let mut study = Study::of(work, tokens.try_into().unwrap());
@@ -51,7 +54,7 @@ fn the_example_jobs_finish_near_the_ideal() {
         ratios.extend((0..5).map(|offset| over_ideal(&study(job.clone(), tokens, offset))));
     }
     let (mean, worst) = summary("examples", ratios);
-    assert!(mean < 1.03 && worst < 1.1);
+    assert!(mean <= 1.01 && worst <= 1.03);
 }
 
 fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
@@ -97,8 +100,7 @@ fn random_jobs_finish_near_the_ideal() {
             over_ideal(&study(job, tokens, offset))
         });
         let (mean, worst) = summary(&format!("random jobs, noise {noise}"), ratios.collect());
-        // The worst have so few tokens that their floors cost a fifth of them.
-        assert!(mean < 1.05 && worst < 1.3);
+        assert!(mean <= 1.01 && worst <= 1.03);
     }
 }
 
@@ -119,18 +121,48 @@ fn traffic(
 }
 
 #[test]
-fn steady_services_answer_as_fast_as_under_a_fixed_limit() {
-    let (mut random, mut ratios) = (Rng::with_seed(1), Vec::new());
-    for load in [(3.0, 0.02), (10.0, 0.005), (20.0, 0.01), (50.0, 0.005), (200.0, 0.001)] {
-        for times_its_use in [3.0, 5.0, 10.0] {
-            let tokens = 100.0 * load.0 * load.1 * times_its_use;
-            let studies = [0, 1, 2, 3, 4]
-                .map(|offset| study(traffic(&mut random, load, 30.0, |_| true), tokens, offset));
-            let p99s = |contender| studies.iter().map(|study| time(study, contender)).sum::<f64>();
-            ratios.push(p99s(Contender::Adaptive) / p99s(Contender::Static));
+fn services_within_their_reservation_answer_as_fast_as_with_no_limit() {
+    let always: fn(f64) -> bool = |_| true;
+    let steady = [(3.0, 0.02), (10.0, 0.005), (20.0, 0.01), (50.0, 0.005), (200.0, 0.001)];
+    let kinds = steady.into_iter().map(|load| ("steady", load, always, 1.0)).chain([
+        ("sparse", (0.2, 0.02), always, 1.0),
+        ("sparse", (0.05, 0.3), always, 1.0),
+        ("spiky", (100.0, 0.01), |at| at % 10.0 > 9.0, 0.1),
+        ("spiky", (400.0, 0.004), |at| at % 3.0 > 2.7, 0.1),
+    ]);
+    let (mut random, mut ratios) = (Rng::with_seed(1), [Vec::new(), Vec::new()]);
+    for (kind, load, is_on, duty) in kinds {
+        for (offset, times_its_use) in [1.5, 3.0, 10.0].into_iter().enumerate() {
+            let tokens = f64::max(100.0 * load.0 * load.1 * duty * times_its_use, 5.0);
+            let seconds = REQUESTS / (load.0 * duty);
+            let study = study(traffic(&mut random, load, seconds, is_on), tokens, 2 * offset);
+            let [own, free] = [Contender::Adaptive, Contender::Unlimited]
+                .map(|contender| study.run(contender).unwrap()[0].latency.unwrap());
+            println!("{kind} {load:?} with {tokens:.0} tokens: {own:.4?} against {free:.4?}");
+            ratios[0].push(own.p50 / free.p50);
+            ratios[1].push(own.p99 / free.p99);
         }
     }
-    assert!(summary("steady services, p99 over static's", ratios).1 <= 1.1);
+    for (name, ratios) in ["median", "p99"].into_iter().zip(ratios) {
+        assert!(summary(&format!("services, {name} over no limit"), ratios).1 <= 1.1);
+    }
+}
+
+#[test]
+fn pods_that_share_a_node_do_as_well_as_under_weights_and_no_limits() {
+    let service = traffic(&mut Rng::with_seed(1), (20.0, 0.01), 30.0, |_| true);
+    let batch = Job::new([Phase::new(15.0, 400.0, 0.0)]);
+    let mut study = Study { full_queue: true, ..study(service, 100.0, 2) };
+    study.machine.cores = 2.0;
+    study.pods.push((batch.into(), Terms::new(100.0.try_into().unwrap())));
+    let [own, weights] =
+        [Contender::Adaptive, Contender::Weights].map(|one| study.run(one).unwrap());
+    for (pod, name) in ["a service's p99", "its greedy neighbour's finish"].into_iter().enumerate()
+    {
+        let ratio = own[pod].time().unwrap() / weights[pod].time().unwrap();
+        println!("{name}: {ratio:.3} times that under weights");
+        assert!(ratio <= 1.1);
+    }
 }
 
 #[test]
@@ -157,5 +189,6 @@ fn a_program_that_starts_and_then_waits_saves_for_its_burst() {
         let [adaptive, fixed] =
             [Contender::Adaptive, Contender::Static].map(|one| time(&study, one) - 5.05);
         assert!(fixed > 3.0 * adaptive, "{adaptive} against {fixed}");
+        assert!(adaptive < 1.02, "{adaptive}");
     }
 }

@@ -67,6 +67,17 @@ fn pods_on_one_gpu_share_it_and_pods_on_two_do_not() {
 }
 
 #[test]
+fn weights_share_the_cpu_by_reservation_and_no_limits_share_it_evenly() {
+    let mut pair = study(Job::new([Phase::new(10.0, 800.0, 0.0)]), 3.0);
+    pair.pods.push((pair.pods[0].0.clone(), Terms::new("1".parse().unwrap())));
+    for (contender, first) in [(Contender::Weights, 40.0 / 3.0), (Contender::Unlimited, 20.0)] {
+        let outcomes = pair.run(contender).unwrap();
+        assert_near(outcomes[0].finish, first, 1e-6);
+        assert_near(outcomes[1].finish, 20.0, 1e-6);
+    }
+}
+
+#[test]
 fn a_pod_that_finishes_leaves_its_share_to_one_that_came_later() {
     let greedy = |seconds| {
         Tenant::new(Job::new([Phase::new(seconds, 200.0, 0.0)]), Terms::new("200".parse().unwrap()))

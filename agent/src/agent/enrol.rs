@@ -135,6 +135,7 @@ impl Agent {
                 .and_then(|pod| disk.marks.reserved.get(&pod.uid).copied()),
             terms: (&terms).into(),
             paused: false,
+            original_weight: cgroup.weight().ok().filter(|_| enforce),
             cgroup,
             identity: cpu.identity()?,
             original: enforce.then(|| cpu.held()),

@@ -1,5 +1,6 @@
 //! Starting from the state file, keeping it current, and stopping.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Agent, Disk, Removal};
@@ -84,21 +85,31 @@ impl Agent {
             self.set_problem("recovery", problem);
             return Ok(());
         }
-        // A limit that Ration has not touched yet must be on disk before the first write.
-        let (mut records, mut untouched) = (self.records()?, Vec::new());
-        for (record, handles) in &mut found {
-            if record.original.is_none() && !self.config().observe {
-                record.original = Some(handles.cpu.held());
-                records.retain(|stored| stored.name != record.name);
-                records.push(record.clone());
-                untouched.push(record.name.clone());
+        // A limit or a weight that Ration has not touched yet must be on disk before the first write.
+        let mut completed = BTreeMap::new();
+        for (record, handles) in found.iter().filter(|_| !self.config().observe) {
+            let original = record.original.or(Some(handles.cpu.held()));
+            let original_weight = record.original_weight.or_else(|| record.cgroup.weight().ok());
+            if (original, original_weight) != (record.original, record.original_weight) {
+                let whole = Record { original, original_weight, ..record.clone() };
+                completed.insert(record.name.clone(), whole);
             }
         }
-        if let Some(first) = untouched.first()
-            && let Err(error) = disk.save(records)
-        {
-            problem = Some(format!("cannot take up pod {first:?} yet: {error}"));
-            found.retain(|(record, _)| !untouched.contains(&record.name));
+        if !completed.is_empty() {
+            let complete = |record: Record| completed.get(&record.name).cloned().unwrap_or(record);
+            match disk.save(self.records()?.into_iter().map(complete).collect()) {
+                Ok(()) => {
+                    found = found.into_iter().map(|(old, files)| (complete(old), files)).collect()
+                }
+                // A pod can be steered without its weight.
+                Err(error) => {
+                    for (record, _) in found.extract_if(.., |(record, _)| record.original.is_none())
+                    {
+                        problem =
+                            Some(format!("cannot take up pod {:?} yet: {error}", record.name));
+                    }
+                }
+            }
         }
         self.set_problem("recovery", problem);
         for (record, handles) in found {
@@ -171,7 +182,7 @@ impl Agent {
         *self.config.lock() = next.into();
         self.gpus.set_tick(interval);
         self.steering.call(move |engine| {
-            engine.interval = interval;
+            engine.set_interval(interval);
             engine.set_prices(prices);
         })?;
         self.set_cpu(cpu)?;

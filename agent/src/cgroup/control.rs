@@ -102,6 +102,11 @@ impl CpuControl {
         Ok(self.held)
     }
 
+    /// Whether the quota alone is still what it was, which is far cheaper to read than the rest.
+    pub(crate) fn holds_same_quota(&self) -> bool {
+        self.quota.read(files::quota_and_period).is_ok_and(|(quota, _)| quota == self.held.quota_us)
+    }
+
     /// On v2, gets the limit's file back after the parent has taken the cpu controller away, as systemd
     /// may when it reloads.
     pub(crate) fn regain(&mut self) -> Result<Bandwidth> {

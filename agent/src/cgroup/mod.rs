@@ -8,6 +8,7 @@ mod limit;
 mod memory;
 mod mounts;
 mod pods;
+mod weight;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

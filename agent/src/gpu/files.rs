@@ -116,7 +116,8 @@ pub(super) struct FileBackend {
     gpu: String,
     dir: ClientDir,
     reload: Option<ClientDir>,
-    written: Option<u32>,
+    /// The limit and the request.
+    written: Option<[u32; 2]>,
 }
 
 impl FileBackend {
@@ -139,7 +140,7 @@ impl FileBackend {
         if let Some(gemini) = &self.reload {
             gemini.write(RELOAD_FILE, 0)?;
         }
-        self.written = Some(limit);
+        self.written = Some([limit, request]);
         Ok(())
     }
 }
@@ -154,10 +155,16 @@ impl GpuBackend for FileBackend {
     }
 
     fn set_limit(&mut self, id: &str, limit: Limit) -> Result<bool> {
-        let limit = thousandths(limit.percent.max(self.terms(id).lowest_percent));
-        let differs = self.written != Some(limit);
+        let lowest = self.terms(id).lowest_percent;
+        let request = match limit.guaranteed_percent {
+            // The module would pass this on ten times too high.
+            request if request < lowest && request < limit.percent => 0,
+            request => thousandths(request.max(lowest)),
+        };
+        let limit = thousandths(limit.percent.max(lowest));
+        let differs = self.written != Some([limit, request]);
         if differs {
-            self.write(limit, limit)?;
+            self.write(limit, request)?;
         }
         Ok(differs)
     }
@@ -165,7 +172,7 @@ impl GpuBackend for FileBackend {
     fn was_changed(&mut self) -> Result<bool> {
         let Some(written) = self.written else { return Ok(false) };
         let found = [self.dir.read("gpu_limit")?, self.dir.read("gpu_request")?];
-        self.written.take_if(|_| found != [Some(written.into()); 2]);
+        self.written.take_if(|_| found != written.map(|value| Some(value.into())));
         Ok(self.written.is_none())
     }
 
@@ -190,7 +197,7 @@ mod tests {
     use super::*;
 
     fn percent(percent: f64) -> Limit {
-        Limit { percent, resting_percent: 1.0 }
+        Limit { resting_percent: 1.0, ..Limit::fixed(percent) }
     }
 
     fn client(root: &Path) -> PathBuf {
@@ -231,6 +238,10 @@ mod tests {
             [Ok(true), Ok(true)]
         );
         assert_eq!(read(dir.join("gpu_limit")), "53\n");
+
+        backend.set_limit("0", Limit { guaranteed_percent: 20.0, ..percent(100.0) }).unwrap();
+        assert_eq!([dir.join("gpu_limit"), dir.join("gpu_request")].map(read), ["1000\n", "200\n"]);
+        assert_eq!(backend.was_changed(), Ok(false));
     }
 
     #[test]

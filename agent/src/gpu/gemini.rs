@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::files::ClientDir;
 use super::gemini_format::{Client, Format};
 use super::nvml::Watch;
+use super::tally::LATEST_SAMPLE;
 use super::{GpuBackend, GpuTerms, GpuTotals, Limit, thousandths};
 use crate::error::{Error, ErrorKind, OnFile, Result};
 
@@ -210,14 +211,15 @@ impl GpuBackend for GeminiBackend {
     }
 
     fn terms(&self, _id: &str) -> GpuTerms {
-        GpuTerms { memory_cap_bytes: self.client.memory_cap_bytes, ..GpuTerms::default() }
+        let lag = if matches!(self.usage, Usage::Nvml(_)) { LATEST_SAMPLE } else { Duration::ZERO };
+        GpuTerms { lag, memory_cap_bytes: self.client.memory_cap_bytes, ..GpuTerms::default() }
     }
 
     fn set_limit(&mut self, _id: &str, limit: Limit) -> Result<bool> {
-        let limit = thousandths(limit.percent);
-        let differs = self.client.limit != limit;
+        let [limit, request] = [limit.percent, limit.guaranteed_percent].map(thousandths);
+        let differs = (self.client.limit, self.client.request) != (limit, request);
         if differs {
-            (self.client.limit, self.client.request) = (limit, limit);
+            (self.client.limit, self.client.request) = (limit, request);
             self.file.change(|wanted| _ = wanted.clients.insert(self.name.clone(), self.client));
         }
         self.file.wanted.lock().failure.clone().map_or(Ok(differs), Err)

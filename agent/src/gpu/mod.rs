@@ -55,6 +55,8 @@ pub(crate) struct GpuTerms {
     pub(crate) lowest_percent: f64,
     /// Whether the totals began when the backend was opened, so that the first reading is use too.
     pub(crate) counts_from_zero: bool,
+    /// How late the totals may show use.
+    pub(crate) lag: Duration,
     /// The fraction of the GPU's slots that the pod holds, if it has slots.
     pub(crate) share: Option<f64>,
     pub(crate) memory_cap_bytes: Option<u64>,
@@ -66,6 +68,7 @@ impl Default for GpuTerms {
             enforced: true,
             lowest_percent: 0.1,
             counts_from_zero: false,
+            lag: Duration::ZERO,
             share: None,
             memory_cap_bytes: None,
         }
@@ -78,6 +81,22 @@ pub(crate) struct Limit {
     pub(crate) percent: f64,
     /// What to fall back to if the agent falls silent, for a backend that can.
     pub(crate) resting_percent: f64,
+    /// What the pod is sure of. It seldom changes.
+    pub(crate) guaranteed_percent: f64,
+    /// What is set aside for it at present, which follows its use.
+    pub(crate) share_percent: f64,
+}
+
+impl Limit {
+    /// A limit that is all the pod's own, and stays if the agent falls silent.
+    pub(crate) fn fixed(percent: f64) -> Self {
+        Self {
+            percent,
+            resting_percent: percent,
+            guaranteed_percent: percent,
+            share_percent: percent,
+        }
+    }
 }
 
 /// Meters and limits one pod's GPUs. It is called from the tick, so nothing in it may wait.
@@ -85,13 +104,16 @@ pub(crate) trait GpuBackend: Send {
     /// The name under which the API shows this backend.
     fn name(&self) -> &'static str;
 
-    /// The GPUs that the pod has now. It pays for each from the first time that it is listed.
+    /// The GPUs that the pod has now. It has a limit on each from the first time that it is listed.
     fn read(&mut self) -> Result<Vec<GpuTotals>>;
 
     fn terms(&self, id: &str) -> GpuTerms;
 
     /// Returns whether anything had to be written.
     fn set_limit(&mut self, id: &str, limit: Limit) -> Result<bool>;
+
+    /// Lets the pod use this much of a GPU from when it opens one until the next tick, if it can open any.
+    fn set_opening_limit(&mut self, _percent: f64) {}
 
     /// Whether someone else has changed the limit, in which case it is written again.
     fn was_changed(&mut self) -> Result<bool> {
@@ -171,7 +193,7 @@ impl GpuSource {
             Self::Shim(_) => Ok(()),
             Self::Files { gpu, dir, owner } => {
                 let mut backend = FileBackend::open(gpu, ClientDir::open(dir, *owner)?)?;
-                backend.set_limit(gpu, Limit { percent, resting_percent: percent }).map(drop)
+                backend.set_limit(gpu, Limit::fixed(percent)).map(drop)
             }
             Self::Gemini { format, file, client, memory_cap_bytes, .. } => {
                 gemini::write_once(file, *format, client, percent, *memory_cap_bytes)

@@ -14,7 +14,7 @@ use super::{GpuBackend, GpuTerms, GpuTotals, Limit};
 use crate::cgroup::Cgroup;
 use crate::error::{ErrorKind, Result};
 
-/// The limit on a GPU that has just been opened, until the next tick has shared that GPU out.
+/// The limit on a GPU that has just been opened, until the next tick, unless savings buy more.
 const OPENING_PERCENT: f64 = 10.0;
 /// How long limits stay in force after the next tick is due.
 const GRACE: Duration = Duration::from_millis(900);
@@ -26,6 +26,8 @@ pub(super) struct ShimBackend {
     nvml: Option<Watch>,
     audits: BTreeMap<String, Audit>,
     limits: BTreeMap<String, Limit>,
+    /// The limit on GPUs that are not open yet: the least, and the present one.
+    opening_percent: (f64, f64),
 }
 
 /// Serves `source`'s directory to the processes that `admits`.
@@ -76,6 +78,7 @@ impl ShimBackend {
             nvml,
             audits: BTreeMap::new(),
             limits: BTreeMap::new(),
+            opening_percent: [resting_percent.min(OPENING_PERCENT); 2].into(),
         })
     }
 
@@ -138,9 +141,17 @@ impl GpuBackend for ShimBackend {
         let before = self.limits.get(id).copied();
         if before != Some(limit) {
             self.channel.set_limit(id, limit.percent / 100.0, limit.resting_percent / 100.0);
+            self.channel.set_share(id, limit.share_percent / 100.0);
             self.limits.insert(id.to_owned(), limit);
         }
         Ok(before.is_none_or(|before| before.percent.to_bits() != limit.percent.to_bits()))
+    }
+
+    fn set_opening_limit(&mut self, percent: f64) {
+        let (least, present) = &mut self.opening_percent;
+        if std::mem::replace(present, percent.max(*least)).to_bits() != present.to_bits() {
+            self.channel.set_opening_limit(*present / 100.0);
+        }
     }
 
     fn is_bypassed(&self) -> bool {

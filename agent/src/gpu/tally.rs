@@ -12,6 +12,8 @@ use crate::cgroup::Cgroup;
 
 /// NVML's own samples span at most this long, so a longer silence was idleness.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(1);
+/// The most time between use and the poll that shows it.
+pub(super) const LATEST_SAMPLE: Duration = LONGEST_SAMPLE.saturating_add(POLL_EVERY);
 /// How long a process may be on a GPU with no shim attached: long enough to reattach after the
 /// agent's restart, and for NVML to forget one that has ended.
 const GRACE: Duration = Duration::from_secs(2);
@@ -91,7 +93,7 @@ impl Poller {
         let span = newest
             .zip(since)
             .map(|(newest, since)| Duration::from_micros(newest.saturating_sub(since)));
-        let span = span.filter(|span| *span <= LONGEST_SAMPLE + POLL_EVERY).unwrap_or(POLL_EVERY);
+        let span = span.filter(|span| *span <= LATEST_SAMPLE).unwrap_or(POLL_EVERY);
 
         let mut by_pid: BTreeMap<u32, Activity> = BTreeMap::new();
         for sample in samples.iter().filter(|sample| sample.pid != 0) {

@@ -26,6 +26,8 @@ pub(crate) struct Fallback {
     pub(crate) cgroup: Cgroup,
     pub(crate) identity: u64,
     pub(crate) cpu: Option<Bandwidth>,
+    /// Its own CPU weight. Resting limits fit the node, so they need no other.
+    pub(crate) weight: Option<u64>,
     /// With the limit in percent.
     pub(crate) gpu: Option<(GpuSource, f64)>,
     pub(crate) created: Option<Created>,
@@ -35,7 +37,11 @@ impl Fallback {
     pub(super) fn write_cpu(&self) -> Result<()> {
         let Some(limit) = self.cpu else { return Ok(()) };
         let mut cpu = CpuControl::open(&self.cgroup, false)?;
-        if cpu.identity()? == self.identity { cpu.restore(limit) } else { Ok(()) }
+        if cpu.identity()? != self.identity {
+            return Ok(());
+        }
+        let limited = cpu.restore(limit);
+        limited.and(self.weight.map_or(Ok(()), |weight| self.cgroup.set_weight(weight)))
     }
 
     pub(super) fn write_gpu(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Noticing a pod that cannot reach its limit. With no CPU request a pod has the least weight that
+//! Noticing a pod that cannot get the CPU that its tokens buy. With no CPU request a pod has the least weight that
 //! the kernel knows, and busy neighbours leave it next to nothing whatever its quota is.
 
 use std::collections::HashMap;
@@ -51,8 +51,10 @@ fn threads(cgroup: &Cgroup) -> HashMap<i32, Thread> {
 
 impl Starvation {
     /// Takes one look, and returns whether the pod is starved.
-    pub(super) fn look(&mut self, cgroup: &Cgroup, cpu: &v1::Resource) -> bool {
-        let far_below_limit = cpu.usage_percent < cpu.limit_percent.min(100.0) / 2.0;
+    pub(super) fn look(&mut self, cgroup: &Cgroup, cpu: &v1::Resource, income: f64) -> bool {
+        // An open limit is no entitlement.
+        let due = cpu.limit_percent.min(income / cpu.price).min(100.0);
+        let far_below_limit = cpu.usage_percent < due / 2.0;
         let before = std::mem::replace(
             &mut self.threads,
             if far_below_limit { threads(cgroup) } else { HashMap::new() },

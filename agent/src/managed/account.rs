@@ -60,13 +60,15 @@ impl Managed {
     pub(crate) fn catch_up(&mut self, away: Duration, numbers: &mut GpuNumbers) {
         let mut spent = 0.0;
         self.head_start = Duration::ZERO;
-        self.read(away, numbers, |pod, lane, sample| {
+        let (away, gpus) = (away + self.pod.take_unread(), self.read_gpus(numbers));
+        self.read(away, &gpus, |pod, lane, sample| {
             spent += 100.0 * sample.used.as_secs_f64() * pod.lanes()[lane].price();
         });
         self.bill_absence(away, spent);
         if self.pod.mode() == Mode::Steered && self.cpu.refresh().is_ok() {
             self.written.take_if(|written| *written != self.cpu.held());
             let _ = self.gpu.as_mut().map(|gpu| gpu.was_changed());
+            self.check_weight();
         }
     }
 
@@ -101,8 +103,9 @@ impl Managed {
                 used_ns: nanos(meter.used.sum()),
                 long_run_percent: Some(lane.long_run_usage()),
             });
+        let read_at_ns = now_ns().saturating_sub(nanos(self.pod.unread()));
         let (at_ns, age_seconds, resources) =
-            (now_ns(), self.age.as_secs_f64(), resources.collect());
+            (read_at_ns, self.age.as_secs_f64(), resources.collect());
         let account =
             Account { at_ns, is_final: false, age_seconds, queue, earned, paid, used, resources };
         Record { account, ..self.record.clone() }

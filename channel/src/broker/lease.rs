@@ -13,18 +13,18 @@ const DRAIN: u64 = 250 * MS;
 /// How often a holder's claims are looked at while others wait, in case it has been stopped.
 const RECHECK: u64 = 5 * MS;
 
-/// What a pod says about itself, which may be a lie, and its limit, which is not.
+/// What a pod says about itself, which may be a lie, and its share, which is not.
 #[derive(Clone, Copy)]
 pub(super) struct Bid {
     pub(super) pod: u64,
-    pub(super) limit: Share,
+    pub(super) share: Share,
     pub(super) working: bool,
     pub(super) wanting: bool,
 }
 
 struct Member {
-    /// How long it may yet keep others waiting. This is earned at its limit, so that a pod which lies about
-    /// its work cannot take more than its share from them.
+    /// How long it may yet keep others waiting. This is earned at its share, so that a pod which lies about
+    /// its work cannot take more than that from them.
     credit: i64,
     last_turn: u64,
 }
@@ -111,7 +111,7 @@ impl Turns {
             let member =
                 self.members.entry(bid.pod).or_insert(Member { credit: most, last_turn: 0 });
             // The extra eighth pays for hand-overs.
-            let earned = member.credit.saturating_add_unsigned(bid.limit.of(elapsed + elapsed / 8));
+            let earned = member.credit.saturating_add_unsigned(bid.share.of(elapsed + elapsed / 8));
             member.credit = earned
                 .saturating_sub_unsigned(if blocking { elapsed } else { 0 })
                 .clamp(least, most);
@@ -135,8 +135,8 @@ mod tests {
 
     const LENGTH: u64 = 20 * MS;
 
-    fn bid(pod: u64, limit: f64, working: bool, wanting: bool) -> Bid {
-        Bid { pod, limit: Share::from_fraction(limit), working, wanting }
+    fn bid(pod: u64, share: f64, working: bool, wanting: bool) -> Bid {
+        Bid { pod, share: Share::from_fraction(share), working, wanting }
     }
 
     /// For how many of `millis` each of pods 0 to 2 may launch.
@@ -151,9 +151,9 @@ mod tests {
         open
     }
 
-    fn honest(turns: &Turns, pod: u64, limit: f64) -> Bid {
+    fn honest(turns: &Turns, pod: u64, share: f64) -> Bid {
         let open = turns.lease(pod) != Lease::Closed;
-        bid(pod, limit, open, !open)
+        bid(pod, share, open, !open)
     }
 
     #[test]
@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_never_lets_go_takes_little_more_than_its_limit() {
+    fn a_pod_that_never_lets_go_takes_little_more_than_its_share() {
         let open =
             open_millis(30_000, |turns, _| vec![bid(0, 0.1, true, true), honest(turns, 1, 0.9)]);
         assert!(open[1] > 26_000, "{open:?}");

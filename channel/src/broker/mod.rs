@@ -144,6 +144,19 @@ impl PodChannel {
         }
     }
 
+    /// Sets the fraction of an opened GPU's time for which the pod may keep others waiting. It is never more
+    /// than its limit, which is also the default.
+    pub fn set_share(&self, uuid: &str, share: f64) {
+        if let Some(uuid) = Uuid::parse(uuid) {
+            self.pod.set_share(uuid, Share::from_fraction(share));
+        }
+    }
+
+    /// Replaces [`PodSettings::limit`] for the GPUs that the pod has not opened yet.
+    pub fn set_opening_limit(&self, limit: f64) {
+        self.pod.set_opening_limit(Share::from_fraction(limit));
+    }
+
     /// Keeps the limits in force for `good_for`, after which the shims go to their resting limits.
     pub fn heartbeat(&self, good_for: Duration) {
         self.pod

@@ -41,6 +41,8 @@ struct Opened {
     uuid: Uuid,
     row: usize,
     meter: Meter,
+    /// The part of the time for which it may keep other pods waiting, if that is not its limit.
+    share: Option<Share>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -99,6 +101,34 @@ impl Pod {
         }
     }
 
+    /// Sets the limit of every GPU that the pod has not opened.
+    pub(super) fn set_opening_limit(&self, limit: Share) {
+        let state = lock(&self.state);
+        let opened: Vec<_> =
+            state.gpus.iter().filter_map(|gpu| self.control.row(gpu.uuid)).collect();
+        let all = self.control.rows.iter().map(|row| &row.terms).chain([&self.control.default]);
+        for terms in all.filter(|terms| !opened.iter().any(|own| std::ptr::eq(*own, *terms))) {
+            terms.set_limits(limit, terms.resting());
+        }
+    }
+
+    pub(super) fn set_share(&self, uuid: Uuid, share: Share) {
+        let mut state = lock(&self.state);
+        state
+            .gpus
+            .iter_mut()
+            .filter(|gpu| gpu.uuid == uuid)
+            .for_each(|gpu| gpu.share = Some(share));
+    }
+
+    /// The part of an opened GPU's time for which the pod may keep others waiting.
+    pub(super) fn share(&self, uuid: Uuid) -> Option<Share> {
+        let limit = self.control.row(uuid)?.limit();
+        let state = lock(&self.state);
+        let share = state.gpus.iter().find(|gpu| gpu.uuid == uuid).and_then(|gpu| gpu.share);
+        Some(share.map_or(limit, |share| share.min(limit)))
+    }
+
     /// Locks the state, after taking note of newly opened GPUs.
     fn discover(&self) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
@@ -108,7 +138,7 @@ impl Pod {
                 && state.gpus.iter().all(|gpu| gpu.row != row && gpu.uuid != uuid)
                 && self.row(&mut state, uuid).is_some()
             {
-                state.gpus.push(Opened { uuid, row, meter: Meter::new(shared_at) });
+                state.gpus.push(Opened { uuid, row, meter: Meter::new(shared_at), share: None });
             }
         }
         state

@@ -110,10 +110,7 @@ impl Tenant {
         // A process that stops wanting has first started working, so this order misses neither.
         let wanting = processes.clone().any(|process| fresh(&process.wanting_at));
         let working = processes.any(|process| fresh(&process.working_at));
-        Some((
-            uuid,
-            Bid { pod: self.id, limit: self.pod.control.row(uuid)?.limit(), working, wanting },
-        ))
+        Some((uuid, Bid { pod: self.id, share: self.pod.share(uuid)?, working, wanting }))
     }
 
     fn publish(&self, turns: &BTreeMap<Uuid, Turns>) {

@@ -44,7 +44,7 @@ pub fn run() -> Result<()> {
     };
     let (fixed, rationed) = (finish("static split", "static")?, finish("Ration", "adaptive")?);
     Ok(say(format!(
-        "Ration moved the whole budget to whichever was busy: {}.",
+        "Ration let it spend the whole budget on whichever was busy: {}.",
         comparison(fixed, rationed)
     ))?)
 }

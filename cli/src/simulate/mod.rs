@@ -17,7 +17,8 @@ use self::report::Line;
 use crate::options::time;
 use crate::output::complain;
 
-const USUAL_CORES: f64 = 8.0;
+/// The cores of a node that nothing is known of.
+pub const USUAL_CORES: f64 = 8.0;
 /// The most files, and the most reservations.
 const MOST: usize = 64;
 
@@ -29,7 +30,7 @@ pub struct Args {
     /// The reservation, or one for each file. With one file, give a list or none to size it
     #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true)]
     tokens: Vec<Reservation>,
-    /// The policies to compare [default: all; for sizing ideal, adaptive and best-static]
+    /// The policies to compare [default: all, with weights only for several files; for sizing ideal, adaptive and best-static]
     #[arg(long, value_name = "P,...", value_delimiter = ',')]
     policy: Vec<Contender>,
     #[arg(short, long, default_value = "table")]
@@ -49,10 +50,10 @@ pub struct Args {
     /// Start with the bank's worth saved
     #[arg(long, help_heading = "Terms")]
     full_queue: bool,
-    /// The CPU limit when idle, in percent of a core [default: 1]
+    /// The lowest CPU limit, in percent of a core [default: 1]
     #[arg(long, value_name = "PERCENT", help_heading = "Terms", allow_negative_numbers = true)]
     cpu_floor: Option<f64>,
-    /// The GPU limit when idle, in percent [default: 1]
+    /// The lowest GPU limit, in percent [default: 1]
     #[arg(long, value_name = "PERCENT", help_heading = "Terms", allow_negative_numbers = true)]
     gpu_floor: Option<f64>,
     #[command(flatten)]
@@ -171,7 +172,10 @@ fn lines<'a>(
 }
 
 fn compare(args: &Args, study: &Study, names: &[String]) -> Result<()> {
-    let contenders = args.contenders(&Contender::ALL);
+    // Weights make no difference to a pod that is alone.
+    let mut usual = Contender::ALL.to_vec();
+    usual.retain(|contender| names.len() > 1 || *contender != Contender::Weights);
+    let contenders = args.contenders(&usual);
     let lines = lines(study, names, &contenders)?;
     let usual_pair = [Contender::Adaptive, Contender::BestStatic];
     let drawn = if contenders.len() <= 3 { &contenders } else { usual_pair.as_slice() };

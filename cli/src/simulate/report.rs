@@ -87,7 +87,7 @@ fn cells(Line { contender, outcome, ideal, .. }: &Line<'_>) -> Vec<String> {
     let ratio = outcome.time().zip(ideal.time()).map(|(time, ideal)| time / ideal);
     let rate = |tokens: f64| outcome.finish.map_or("-".to_owned(), |time| amount(tokens / time));
     let note = match (contender, outcome.static_cpu_share) {
-        (Contender::Ideal, _) => "pays only for what it uses".to_owned(),
+        (Contender::Ideal, _) => "the best that the budget allows".to_owned(),
         (Contender::Adaptive, _) => "Ration's default".to_owned(),
         (_, Some(share)) => format!("{}% of the tokens for CPU", amount(share)),
         _ if contender.has_budget() => String::new(),

@@ -17,7 +17,7 @@ const FIXED_WIDTH: usize = 59;
 const SPARK_WIDTH: usize = 6;
 const DETAIL_HEIGHT: u16 = 12;
 
-/// The last `width` values as bars, against the largest limit or usage among them.
+/// The last `width` values as bars, against the largest of them. An open limit would flatten any use.
 #[allow(
     clippy::cast_possible_truncation,
     clippy::cast_sign_loss,
@@ -25,7 +25,7 @@ const DETAIL_HEIGHT: u16 = 12;
 )]
 fn spark(history: &[Reading], width: usize, value: fn(&Reading) -> f64) -> String {
     let recent = &history[history.len().saturating_sub(width)..];
-    let top = recent.iter().fold(1.0, |top: f64, (usage, limit)| top.max(*usage).max(*limit));
+    let top = recent.iter().map(value).fold(1.0, f64::max);
     let bars: Vec<char> = "▁▂▃▄▅▆▇█".chars().collect();
     let line: String =
         recent.iter().map(|one| bars[((7.0 * value(one) / top).round() as usize).min(7)]).collect();

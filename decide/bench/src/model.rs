@@ -24,15 +24,17 @@ pub fn report(name: String, pod: &Pod) -> PodReading {
         Resource::Gpu(index) => Some((index, used(lane))),
         Resource::Cpu => None,
     });
-    PodReading {
+    let is_shared = |lane: &Lane| lane.reason() == Reason::NodeShare;
+    let reading = PodReading {
         name,
         reservation: pod.terms().reservation.get(),
         queue_tokens: pod.ledger().queue,
         cpu: used(&pod.lanes()[0]),
         gpus: gpus.collect(),
         memory_bytes: None,
-        crowded: pod.lanes().iter().any(|lane| lane.reason() == Reason::NodeShare),
-    }
+        crowded: pod.lanes().iter().any(is_shared),
+    };
+    if is_shared(&pod.lanes()[0]) { reading.with_waiting(pod.prices()) } else { reading }
 }
 
 pub fn run_for_a_second(host: &mut Host) {

@@ -12,8 +12,8 @@ const EMPTY_QUEUE_S: f64 = 1.0;
 pub struct Signals {
     /// The price of what the pod would use with no limit, over its reservation.
     pub demand: f64,
-    /// The part of the time that it is throttled with an empty queue. Throttling with tokens saved is
-    /// only the limit catching up.
+    /// The part of the time that it is throttled with an empty queue. With tokens saved, it is the
+    /// node or a ceiling that holds it back.
     pub exhausted: f64,
     /// Its working set over the memory that it may use, if it states any.
     pub memory: Option<f64>,

@@ -2,7 +2,7 @@
 
 use super::{Context, Policy};
 use crate::lane::{Lane, Reason};
-use crate::pod::split;
+use crate::split::split;
 
 #[derive(Debug)]
 pub(super) struct Fixed {
@@ -11,19 +11,19 @@ pub(super) struct Fixed {
 
 impl Fixed {
     fn spend(&self, budget: f64, reason: Reason, lanes: &mut [Lane]) {
-        let limits: Vec<f64> = split(lanes, budget, self.cpu_share).collect();
-        lanes.iter_mut().zip(limits).for_each(|(lane, limit)| lane.ask(limit, reason));
+        let limit = split(lanes, budget, self.cpu_share);
+        lanes.iter_mut().for_each(|lane| lane.ask(limit(lane), reason));
     }
 }
 
 impl Policy for Fixed {
-    fn start(&mut self, income: f64, lanes: &mut [Lane]) {
-        self.spend(income, Reason::Policy, lanes);
+    fn start(&mut self, context: &Context, lanes: &mut [Lane]) {
+        self.spend(context.income, Reason::Policy, lanes);
     }
 
     fn decide(&mut self, context: &Context, lanes: &mut [Lane]) {
         for lane in lanes.iter_mut() {
-            lane.demand = lane.reading.map_or(lane.demand, |reading| reading.usage);
+            lane.demand = lane.reading.unwrap_or(lane.demand);
         }
         // A debt is repaid in one step down and one step up, since every write overshoots again.
         let (share, reason) =

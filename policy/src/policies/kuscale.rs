@@ -52,7 +52,7 @@ impl Kuscale {
 }
 
 impl Policy for Kuscale {
-    fn start(&mut self, _income: f64, lanes: &mut [Lane]) {
+    fn start(&mut self, _context: &Context, lanes: &mut [Lane]) {
         self.tracks
             .resize(lanes.len(), Track { usage: 0.0, average: 0.0, weight: 0.0, limit: FLOOR });
         self.ask(lanes);
@@ -61,7 +61,7 @@ impl Policy for Kuscale {
     fn decide(&mut self, context: &Context, lanes: &mut [Lane]) {
         let Context { income, interval, elapsed, .. } = *context;
         for (track, lane) in self.tracks.iter_mut().zip(lanes.iter()) {
-            track.usage = lane.reading.map_or(track.usage, |reading| reading.usage);
+            track.usage = lane.reading.unwrap_or(track.usage);
             track.average = (7.0 * track.average + track.usage) / 8.0;
         }
         let held = self.sum(lanes, |track, price| price * track.limit);

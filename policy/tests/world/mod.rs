@@ -36,8 +36,17 @@ impl World {
         Self { host, coupled: Vec::new() }
     }
 
-    pub fn with(mut self, terms: Terms, gpu: Gpu) -> Self {
-        let tenant = Tenant::new(Work::Load { demand: [0.0; 2], coupled: true }, terms);
+    pub fn with(self, terms: Terms, gpu: Gpu) -> Self {
+        self.with_tenant(terms, gpu, |tenant| tenant)
+    }
+
+    pub fn with_tenant(
+        mut self,
+        terms: Terms,
+        gpu: Gpu,
+        adjust: impl FnOnce(Tenant) -> Tenant,
+    ) -> Self {
+        let tenant = adjust(Tenant::new(Work::Load { demand: [0.0; 2], coupled: true }, terms));
         let tenant = match gpu {
             Gpu::None => tenant,
             Gpu::Blind => tenant.on_gpu(0).with_blind_gpu(),
@@ -64,15 +73,33 @@ impl World {
         self.host.change(TenantId(index), |tenant| change(tenant.pod_mut().unwrap()));
     }
 
-    /// Runs for `seconds` with each pod at a constant demand.
-    pub fn hold(&mut self, seconds: f64, demands: &[[f64; 2]]) {
+    pub fn reserve(&mut self, index: usize, tokens: f64) {
+        let reservation = tokens.try_into().unwrap();
+        self.change(index, |pod| {
+            pod.set_terms(Terms { reservation, ..pod.terms().clone() }).unwrap()
+        });
+    }
+
+    pub fn set_demands(&mut self, demands: &[[f64; 2]]) {
         for (index, (&[cpu, gpu], &coupled)) in demands.iter().zip(&self.coupled).enumerate() {
             let demand = [cpu, self.tenant(index).gpu().map_or(0.0, |_| gpu)];
             self.host.set_work(TenantId(index), Work::Load { demand, coupled });
         }
-        let end = self.host.now() + seconds - TICK / 2.0;
+    }
+
+    /// Runs for `seconds` with each pod at a constant demand, and returns what each got.
+    pub fn hold(&mut self, seconds: f64, demands: &[[f64; 2]]) -> Vec<[f64; 2]> {
+        self.set_demands(demands);
+        let used = |world: &Self| -> Vec<[f64; 2]> {
+            world.host.tenants().map(|(_, tenant)| tenant.used_seconds()).collect()
+        };
+        let (before, end) = (used(self), self.host.now() + seconds - TICK / 2.0);
         while self.host.now() < end {
             self.host.tick();
         }
+        let mean = |(now, then): ([f64; 2], [f64; 2])| {
+            [0, 1].map(|lane| 100.0 * (now[lane] - then[lane]) / seconds)
+        };
+        used(self).into_iter().zip(before).map(mean).collect()
     }
 }

@@ -17,6 +17,7 @@ fn title(contender: Contender) -> &'static str {
         Contender::BestStatic => "Best fixed limits",
         Contender::Ideal => "Ideal",
         Contender::Unlimited => "No limits",
+        Contender::Weights => "Weights and no limits",
         other => other.name(),
     }
 }

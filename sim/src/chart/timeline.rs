@@ -54,8 +54,8 @@ pub fn timeline_chart(
     }
     svg.key((MARGIN, top + 8.0), 12.0, USED, "used");
     svg.key((MARGIN + 80.0, top + 8.0), 12.0, WANTED, "wanted, but held back");
-    svg.key((MARGIN + 260.0, top + 8.0), 2.0, INK, "limit, which is paid for");
-    svg.key((MARGIN + 440.0, top + 8.0), 12.0, SAVED, "tokens saved for later");
+    svg.key((MARGIN + 260.0, top + 8.0), 2.0, INK, "limit");
+    svg.key((MARGIN + 340.0, top + 8.0), 12.0, SAVED, "tokens saved for later");
     Ok(svg.finish(top + 28.0))
 }
 

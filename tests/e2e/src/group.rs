@@ -159,6 +159,34 @@ impl Group {
         if quota < 0 { f64::INFINITY } else { 100.0 * quota as f64 / period as f64 }
     }
 
+    /// Whether it has a limit, and that is well above what an income of `tokens` buys. Only an agent
+    /// that is steering an idle pod gives it that.
+    pub fn has_saved(&self, tokens: f64) -> bool {
+        (1.2 * tokens..f64::INFINITY).contains(&self.limit())
+    }
+
+    fn weight_file(&self) -> (&str, f64) {
+        if self.is_v2() { ("cpu.weight", 100.0) } else { ("cpu.shares", 1024.0) }
+    }
+
+    /// The CPU weight, as the percentage of a core that kubelet would give it for.
+    pub fn weight(&self) -> f64 {
+        let (file, per_core) = self.weight_file();
+        (100.0 * self.read(file).trim().parse::<f64>().unwrap() / per_core).round()
+    }
+
+    /// Sets the same. 0 gives the least weight that there is.
+    pub fn set_weight(&self, percent: f64) {
+        let (file, per_core) = self.weight_file();
+        self.write(file, (percent * per_core / 100.0).round().max(1.0));
+    }
+
+    /// The periods so far that ended with the cgroup held back by its quota.
+    pub fn throttled_periods(&self) -> u64 {
+        let stat = self.read("cpu.stat");
+        stat.lines().find_map(|line| line.strip_prefix("nr_throttled ")).unwrap().parse().unwrap()
+    }
+
     /// The CPU time used so far, in seconds.
     pub fn used(&self) -> f64 {
         if self.is_v2() {
@@ -198,10 +226,15 @@ impl Group {
     /// Starts the `workload` program in this cgroup, and returns its pid. A move can take tens of
     /// milliseconds, so the program waits for it, and all of its work is counted here.
     pub fn start(&mut self, arguments: &str) -> u32 {
+        self.start_printing(arguments, Stdio::null())
+    }
+
+    /// The same, with what it prints going to `stdout`.
+    pub fn start_printing(&mut self, arguments: &str, stdout: impl Into<Stdio>) -> u32 {
         let (waiting, moved) = std::io::pipe().unwrap();
         let mut command = Command::new("sh");
         command.args(["-c", "read moved; exec \"$0\" \"$@\""]).args(workload(arguments));
-        let pid = self.adopt(command.stdin(waiting).stdout(Stdio::null()));
+        let pid = self.adopt(command.stdin(waiting).stdout(stdout));
         drop(moved);
         pid
     }

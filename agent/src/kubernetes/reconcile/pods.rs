@@ -21,7 +21,7 @@ const REVISE_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_DEBT_S: f64 = 2.0;
 
 const NO_TOKENS: &str = "This pod has GPU slots but no tokens, so it is held at 1% of its GPUs. Add a limit for ration.dev/token.";
-const STARVED: &str = "This pod cannot reach its CPU limit: with no CPU request, busy neighbours go first. It is charged only \
+const STARVED: &str = "This pod cannot get the CPU that its tokens buy: with no CPU request, busy neighbours go first. It is charged only \
     for what it gets. Set resources.requests.cpu to about what it uses.";
 
 type Manifests = BTreeMap<String, Manifest>;
@@ -188,7 +188,11 @@ impl Reconciler<'_> {
             }
             let starved = manifest.cpu_request <= 0.0
                 && pod.cpu.as_ref().is_some_and(|cpu| {
-                    self.starvation.entry(uid.clone()).or_default().look(&record.cgroup, cpu)
+                    self.starvation.entry(uid.clone()).or_default().look(
+                        &record.cgroup,
+                        cpu,
+                        pod.reservation,
+                    )
                 });
             if starved != pod.starved {
                 agent.set_starved(&record.name, starved.then_some(STARVED))?;

@@ -31,3 +31,11 @@ pub fn gpu_files() {
         run(&format!("--tokens 100 {flags} {}", files.flag()), &job)
     });
 }
+
+pub fn saver() {
+    println!("2 s of CPU work after 10 s of light, uneven work, with 30 tokens");
+    let times = interleaved(&both_policies(), "s", |flags| {
+        run(&format!("--tokens 30 {flags}"), "saver 10 2")
+    });
+    println!("  adaptive finishes {:.2} times sooner", times[1] / times[0]);
+}

@@ -1,10 +1,12 @@
-//! Ration against fixed limits on the real kernel, as ratios from interleaved runs. Arguments pick
+//! Ration against fixed limits, and against weights with no limits, on the real kernel, as ratios from interleaved runs. Arguments pick
 //! benchmarks by name; with none, all run.
 
 mod agent;
 mod collector;
 mod cpu;
+mod latency;
 mod scenarios;
+mod sharing;
 mod shim;
 mod step;
 mod web;
@@ -52,13 +54,18 @@ fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
     let benchmarks: [(&str, fn()); _] = [
         ("greedy", cpu::greedy),
+        ("greedy-both", shim::greedy_on_both),
         ("burst", cpu::burst),
+        ("saver", cpu::saver),
         ("gpu-files", cpu::gpu_files),
         ("deep-queue", shim::deep_queue),
         ("phases", shim::phases),
         ("agent", agent::overhead),
         ("scenarios", scenarios::scaled),
         ("step", step::response),
+        ("share", sharing::greedy_pair),
+        ("neighbour", sharing::service_beside_batch),
+        ("sparse", latency::sparse),
         ("web-steady", web::steady),
         ("web-bursty", web::bursty),
         ("collector", collector::scale),

@@ -5,12 +5,13 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use ration_e2e::{Running, free_address, have_programs, public_dir, ration, sleep, wait_for};
 
-use crate::interleaved;
+use crate::RUNS;
+use crate::latency::report;
 
 /// The page takes about 5 ms to compress.
 const PAGE_WORDS: usize = 20_000;
@@ -42,19 +43,20 @@ fn fetch(address: &str) {
     assert!(head.starts_with("HTTP/1.1 200") && head.contains("gzip"), "{head}");
 }
 
-/// Starts nginx under these flags, sends a request at each of `times` from the moment that it
-/// listens, and returns the 99th percentile of their latency in milliseconds.
-fn p99(flags: &str, times: &[f64]) -> f64 {
+/// Starts nginx under these flags or with no limit, sends a request at each of `times` from the moment
+/// that it listens, and returns their latencies.
+fn latencies(flags: Option<String>, times: &[f64]) -> Vec<f64> {
     let (dir, address) = (public_dir(), free_address());
     std::fs::write(dir.path().join("page.html"), page()).unwrap();
     std::fs::write(dir.path().join("nginx.conf"), settings(&address)).unwrap();
-    let mut nginx =
-        ration(&format!("run --standalone -q {flags} -- nginx -e stderr -c nginx.conf -p"));
+    let limited = |flags| ration(&format!("run --standalone -q {flags} --"));
+    let mut nginx = flags.map_or_else(|| Command::new("env"), limited);
+    nginx.args("nginx -e stderr -c nginx.conf -p".split(' '));
     let _nginx = Running::start(nginx.arg(dir.path()).stdin(Stdio::null()));
     wait_for(10.0, "nginx listens", || TcpStream::connect(&address).is_ok());
 
     let (start, address) = (Instant::now(), address.as_str());
-    let mut latencies: Vec<f64> = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let send = |&due: &f64| {
             sleep((due - start.elapsed().as_secs_f64()).max(0.0));
             scope.spawn(move || {
@@ -64,9 +66,7 @@ fn p99(flags: &str, times: &[f64]) -> f64 {
         };
         let requests: Vec<_> = times.iter().map(send).collect();
         requests.into_iter().map(|request| request.join().unwrap()).collect()
-    });
-    latencies.sort_by(f64::total_cmp);
-    1000.0 * latencies[(99 * latencies.len()).div_ceil(100) - 1]
+    })
 }
 
 /// Random arrivals at `rate` a second, for `seconds`.
@@ -80,20 +80,25 @@ fn arrivals(rate: f64, seconds: f64) -> impl Iterator<Item = f64> {
 
 fn compare(tokens: u32, times: &[f64]) {
     if have_programs(&["nginx"]) {
-        let contenders =
-            ["adaptive", "static"].map(|policy| format!("--tokens {tokens} --policy {policy}"));
-        let p99s = interleaved(&contenders, "ms", |flags| p99(flags, times));
-        println!("  adaptive's p99 is {:.2} times static's", p99s[0] / p99s[1]);
+        let contenders = ["adaptive", "static", "no limit"];
+        let mut all = vec![Vec::new(); contenders.len()];
+        for (index, name) in contenders.iter().enumerate().cycle().take(RUNS * contenders.len()) {
+            let flags = (*name != "no limit").then(|| format!("--tokens {tokens} --policy {name}"));
+            all[index].extend(latencies(flags, times));
+        }
+        report(&contenders, all);
     }
 }
 
 pub fn steady() {
-    println!("nginx's p99 with 30 requests a second, from its first second, over 20 s");
-    compare(80, &arrivals(30.0, 20.0).collect::<Vec<_>>());
+    println!("nginx with 80 tokens and 60 requests a second, from its first second, over 20 s");
+    compare(80, &arrivals(60.0, 20.0).collect::<Vec<_>>());
 }
 
 pub fn bursty() {
-    println!("nginx's p99 with 150 requests a second for one second in every seven, over 21 s");
+    println!(
+        "nginx with 25 tokens and 150 requests a second for one second in every seven, over 21 s"
+    );
     let times = arrivals(150.0, 21.0).filter(|time| time % 7.0 >= 6.0);
     compare(25, &times.collect::<Vec<_>>());
 }

@@ -1,4 +1,4 @@
-//! Workloads for tests and benchmarks. Times are in seconds, and each prints one number.
+//! Workloads for tests and benchmarks. Times are in seconds, and most print one number.
 //!
 //! - `spin SECONDS THREADS`: uses all the CPU it gets. Prints its percentage of a core.
 //! - `jitter SECONDS`: the same on one thread, with short sleeps at random.
@@ -8,6 +8,10 @@
 //! - `job FILE`: plays the phases of a job's file, on the test driver. Prints how long that took.
 //! - `pulses PERIOD WIDTH THREADS`: spins for WIDTH at each multiple of PERIOD on the monotonic
 //!   clock, and sleeps in between, until it is stopped.
+//! - `requests PERIOD OFFSET CPU COUNT`: does that much CPU work OFFSET after each multiple of PERIOD on
+//!   the monotonic clock. Prints how long after that each was done.
+//! - `saver SECONDS CPU`: light, uneven work for that long, then that much CPU work. Prints how long
+//!   the latter took.
 //! - `trickle PAUSE CPU`: does that much CPU work after each pause, until it is stopped.
 
 mod job;
@@ -23,6 +27,10 @@ use ration_e2e::sleep;
 
 fn cpu_seconds() -> f64 {
     Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap()).as_secs_f64()
+}
+
+fn now() -> f64 {
+    Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_secs_f64()
 }
 
 fn work(cpu: f64) {
@@ -45,7 +53,6 @@ fn take_core(index: usize) {
 
 /// Spins on `threads` cores for `width` seconds at each multiple of `period`.
 fn pulse(period: f64, width: f64, threads: usize) -> f64 {
-    let now = || Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_secs_f64();
     std::thread::scope(|scope| {
         for thread in 0..threads {
             scope.spawn(move || {
@@ -116,6 +123,23 @@ fn main() {
         }),
         "job" => job::play(Path::new(&args[1])).unwrap(),
         "pulses" => pulse(number(1), number(2), count(3)),
+        "requests" => {
+            let (period, offset) = (number(1), number(2));
+            let first = (now() / period).ceil() * period + offset;
+            for due in (0..count(4)).map(|request| first + period * request as f64) {
+                sleep((due - now()).max(0.0));
+                work(number(3));
+                println!("{}", now() - due);
+            }
+            return;
+        }
+        "saver" => {
+            share_while(number(1), 1, |random| {
+                work(0.01 * random.f64());
+                sleep(0.4 * random.f64());
+            });
+            timed(|| work(number(2)))
+        }
         "trickle" => loop {
             sleep(number(1));
             work(number(2));

@@ -1,0 +1,49 @@
+//! What the pods on one resource want. A pod that its neighbours crowd out reports no throttling, so
+//! its use shows what it wants only while there is room for more.
+
+use crate::lane::Lane;
+
+/// The part of a contended resource that is left as that room.
+const GAP: f64 = 0.025;
+/// A pod whose use rises into that room gets this many times the rise on top.
+const RISE: f64 = 4.0;
+
+/// One resource, as a whole.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Supply {
+    pub(crate) capacity: f64,
+    /// How much of it work that Ration does not manage is using.
+    pub(crate) taken: f64,
+    /// Whether its scheduler gives every pod a fair turn. If not, one that seems idle may be starving.
+    pub(crate) is_fair: bool,
+}
+
+/// Returns what gives each of the `lanes` its claim on the resource.
+pub(crate) fn claims<'a>(
+    lanes: impl Iterator<Item = &'a Lane>,
+    Supply { capacity, taken, is_fair }: Supply,
+) -> impl Fn(&Lane) -> f64 {
+    let (mut used, mut recent, mut wanted, mut modest, mut stopped) = (0.0, 0.0, 0.0, 0.0, 1f64);
+    for lane in lanes {
+        used += lane.last_usage;
+        recent += lane.usage();
+        match lane.wanted() {
+            Some(own) => (wanted, modest) = (wanted + own, modest + 1.0),
+            None if lane.cut => stopped = stopped.min(lane.recent_throttled.get() / capacity),
+            None => {}
+        }
+    }
+    let (gap, free) = (GAP * capacity, capacity - taken);
+    let is_full = used > free - gap / 2.0;
+    // A quota lets a greedy pod take all there is and then stops it. All idle time falls in that stop,
+    // which shows what the others take when they can.
+    let unhindered = (free - (free - recent) / stopped.max(1e-9)).min(wanted / stopped.max(1e-9));
+
+    move |lane| {
+        let Some(own) = lane.wanted() else { return f64::INFINITY };
+        let part = own / f64::max(wanted, 1e-9);
+        let rise = if is_full { RISE * (lane.last_usage - lane.usage()).max(0.0) } else { 0.0 };
+        let claim = (own + part * (gap + taken) + rise).min(2.0 * own);
+        if is_fair { claim } else { claim.max(own + gap / modest + rise).max(part * unhindered) }
+    }
+}

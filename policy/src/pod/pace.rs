@@ -1,0 +1,119 @@
+//! Reading a pod, and changing its limits, only when that matters.
+
+use std::time::Duration;
+
+use super::{Mode, Pod};
+use crate::lane::{LONGEST_GAP_S, Lane, RECENT_S};
+use crate::policies::horizon;
+use crate::share::{Bid, Kind};
+use crate::terms::PolicyKind;
+
+/// The fraction by which a limit may be off before it is worth a write. Every write of a quota
+/// refills the kernel's bucket, and takes a lock that the whole host shares.
+const DEAD_BAND: f64 = 0.2;
+/// The same where the queue cannot make up for the error: the bank is full, or the node is short.
+const NARROW_DEAD_BAND: f64 = 0.02;
+
+/// The ticks that a pod has been left out of.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Unread {
+    time: Duration,
+    /// The CPU that the whole host has used meanwhile, in percent-seconds.
+    host_used: f64,
+    skips_this_tick: bool,
+    must_be_read: bool,
+}
+
+impl Unread {
+    /// The seconds that the tick's samples cover beyond the tick itself, or none if it has none.
+    pub(super) fn end_tick(&mut self) -> Option<f64> {
+        let is_skipped = std::mem::take(&mut self.skips_this_tick);
+        (!is_skipped).then(|| std::mem::take(self).time.as_secs_f64())
+    }
+}
+
+impl Pod {
+    /// The time before the coming tick for which the pod has not been read.
+    pub fn unread(&self) -> Duration {
+        self.unread.time
+    }
+
+    /// The same, for a caller who bills that time in another way.
+    pub fn take_unread(&mut self) -> Duration {
+        std::mem::take(&mut self.unread).time
+    }
+
+    /// Has the pod read at the coming tick.
+    pub fn wake(&mut self) {
+        self.unread.must_be_read = true;
+    }
+
+    /// A pod can have used no more than the host did, nor more than its limit and one refill.
+    pub(super) fn most_spent_unread(&self) -> f64 {
+        let cpu = &self.lanes[0];
+        let allowed = cpu.limit * (self.unread.time.as_secs_f64() + self.tick);
+        cpu.price * self.unread.host_used.min(allowed).max(0.0)
+    }
+
+    /// Leaves the pod out of a tick in which the host was this `busy`, unless it could overspend in
+    /// the next, or may have saved enough for a higher limit.
+    pub(crate) fn skip(&mut self, elapsed: Duration, busy: f64) -> bool {
+        let is_plain = self.pays_for_use()
+            && self.mode == Mode::Steered
+            && self.terms.interval.is_none()
+            && self.lanes.iter().all(|lane| lane.enforced && lane.is_known());
+        if !is_plain || self.unread.must_be_read {
+            return false;
+        }
+        let before = self.unread;
+        self.unread.time += elapsed;
+        self.unread.host_used += busy * elapsed.as_secs_f64();
+        let (income, queue) = (self.terms.reservation.get(), self.ledger.queue);
+        let seconds = self.unread.time.as_secs_f64();
+
+        let is_fresh = seconds + self.tick / 2.0 < LONGEST_GAP_S;
+        let at_stake = (self.cost(|lane| lane.limit) - income).max(0.0) * self.tick;
+        let is_safe = queue - self.most_spent_unread() > at_stake;
+        let gained = (income * seconds).min(self.terms.bank_tokens() - queue);
+        let is_settled = self.lanes.iter().all(|lane| lane.limit >= lane.ceiling)
+            || gained < DEAD_BAND * (queue + income * horizon(self.tick, &self.lanes));
+        let skips = is_fresh && is_safe && is_settled;
+        self.unread = if skips { Unread { skips_this_tick: true, ..self.unread } } else { before };
+        skips
+    }
+
+    /// Takes the limit that the node gives a lane, unless the one that it holds is as good.
+    pub(crate) fn take_limit(&mut self, index: usize, bid: &Bid, is_fair: bool) {
+        let whole_percent = self.terms.policy == PolicyKind::Kuscale && bid.kind != Kind::Paused;
+        self.lanes[index].cut = bid.limit < self.lanes[index].asked - 1e-9;
+        let stays = self.is_as_good(&self.lanes[index], bid, is_fair);
+        let lane = &mut self.lanes[index];
+        if !stays {
+            lane.held_for = 0.0;
+            // KuScale writes whole percent.
+            let is_rounded = whole_percent && bid.limit >= 1.0;
+            lane.limit = if is_rounded { (bid.limit + 1e-10).trunc() } else { bid.limit };
+        }
+        lane.granted = if bid.kind == Kind::Open { bid.claim } else { lane.limit };
+    }
+
+    fn is_as_good(&self, lane: &Lane, bid: &Bid, is_fair: bool) -> bool {
+        if self.raised {
+            return (bid.limit..=lane.ceiling).contains(&lane.limit);
+        }
+        let queue = self.ledger.queue;
+        let is_loss = lane.cut || queue >= self.terms.bank_tokens();
+        let band = bid.limit * if is_loss { NARROW_DEAD_BAND } else { DEAD_BAND };
+        // Where only the quota holds a greedy pod back, a write on every tick would set it free.
+        let must_wait = lane.cut && !is_fair && lane.held_for < RECENT_S;
+        let least = match bid.limit < lane.ceiling {
+            true if must_wait => 0.0,
+            true => bid.limit - band,
+            false => bid.limit,
+        };
+        // Only savings can pay for a limit that is too high.
+        let most = (bid.limit + band).min(if queue > 0.0 { lane.ceiling } else { lane.asked });
+        bid.kind == Kind::Open
+            && (least.max(lane.floor.min(bid.limit))..=most).contains(&lane.limit)
+    }
+}
