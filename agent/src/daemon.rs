@@ -103,11 +103,12 @@ async fn on_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&agent)).await.map_err(failed)?
 }
 
-/// Returns only if steering has stopped, since an agent that does not steer must not look alive.
 async fn keep_taking_up(agent: &Arc<Agent>) -> Result<()> {
     loop {
         tokio::time::sleep(TAKE_UP_EVERY).await;
-        on_thread(agent, Agent::take_up_waiting).await?;
+        if agent.has_pods_to_take_up() {
+            on_thread(agent, Agent::take_up_waiting).await?;
+        }
     }
 }
 
@@ -131,11 +132,15 @@ async fn keep_reloading(
     }
 }
 
+/// Returns only if steering has stopped, since an agent that does not steer must not look alive.
 async fn keep_storing(agent: &Arc<Agent>) -> Result<()> {
     let mut failing = false;
     loop {
         tokio::time::sleep(CHECKPOINT_EVERY).await;
         let stored = on_thread(agent, Agent::checkpoint).await;
+        if stored.is_err() {
+            on_thread(agent, Agent::check_steering).await?;
+        }
         match (&stored, failing) {
             (Err(error), false) => {
                 tracing::warn!("{error}; steering goes on, but changes are refused")

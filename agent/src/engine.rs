@@ -256,6 +256,11 @@ impl Engine {
         }
     }
 
+    /// Whether any pod waits to be taken up or let go.
+    pub(crate) fn has_loose_ends(&self) -> bool {
+        !self.waiting.is_empty() || !self.gone.is_empty()
+    }
+
     pub(crate) fn take_gone(&mut self) -> Vec<(v1::Pod, Managed)> {
         self.gone.drain(..).map(|pod| (self.view.pod(&pod), pod)).collect()
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ration_policy::{Mode, Node, Pod, Reason};
 
 use self::weight::Weight;
-use crate::cgroup::{Bandwidth, CpuControl, host_cores};
+use crate::cgroup::{Bandwidth, CpuControl, host_cores, online_cores};
 use crate::error::{ErrorKind, Result};
 use crate::gpu::{GpuBackend, GpuSource, Limit};
 use crate::health::{Health, Part};
@@ -18,6 +18,9 @@ use crate::meter::{GpuNumbers, Meter};
 use crate::record::Record;
 
 pub(crate) const CPU_ID: &str = "cpu";
+/// The kernel hands a quota out in slices and books use in jiffies, so it throttles a pod that may use
+/// every core unless its quota is this many times what they give.
+const CLEAR_OF_THE_HOST: f64 = 1.25;
 
 /// A pod's open files. Opening them may wait for a disk, so it is done away from the tick.
 pub(crate) struct Handles {
@@ -41,6 +44,9 @@ pub(crate) struct Managed {
     /// Set when the cgroup turns out to have been removed.
     pub(crate) gone: bool,
     cpu: CpuControl,
+    /// In percent: all of the host's cores, and the highest limit that the cgroup's ancestors allow.
+    whole_host: f64,
+    highest: f64,
     /// The CPU limit last written. Until the policy wants another, nothing is.
     written: Option<Bandwidth>,
     weight: Weight,
@@ -82,6 +88,8 @@ impl Managed {
             starved: None,
             gone: false,
             cpu: handles.cpu,
+            whole_host: 100.0 * online_cores(),
+            highest: handles.cpu_range.1,
             written: None,
             weight: Weight::default(),
             used_at_check: Duration::ZERO,
@@ -161,6 +169,7 @@ impl Managed {
         {
             let (lowest, highest) = self.cpu.range();
             self.pod.set_enforceable(0, lowest, highest);
+            self.highest = highest;
         }
         self.written.take_if(|_| cpu_changed);
         let gpu_changed = self.gpu.as_mut().is_some_and(|gpu| gpu.was_changed() == Ok(true));
@@ -194,7 +203,11 @@ impl Managed {
                 share_percent: lane.share(),
             }
         };
-        let wanted = Bandwidth::of_percent(limit(0).percent, original.period_us);
+        let mut percent = limit(0).percent;
+        if percent >= self.whole_host && self.pod.pays_for_use() && !away {
+            percent = (CLEAR_OF_THE_HOST * self.whole_host).min(self.highest);
+        }
+        let wanted = Bandwidth::of_percent(percent, original.period_us);
         let mut outcome = Ok(false);
         if self.written != Some(wanted) && !self.record.cpu_left_alone() {
             outcome = self.cpu.set(wanted).map(|()| true);

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
 use ration_policy::HostLoad;
 
+use crate::cgroup::online_cores;
+
 /// The kernel counts in hundredths of a second, so a shorter span would be mostly rounding.
 const SHORTEST_SPAN: Duration = Duration::from_millis(500);
 
@@ -54,8 +56,7 @@ impl HostIdle {
 
     /// Takes note of cores that have come or gone.
     pub(crate) fn count_cores(&mut self) {
-        let cores = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
-        self.capacity = cores.ok().flatten().map_or(self.capacity, |cores| 100.0 * cores as f64);
+        self.capacity = 100.0 * online_cores();
     }
 
     /// Only the first line is needed, and parsing a large host's others would cost more than the tick.

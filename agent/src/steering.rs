@@ -1,5 +1,7 @@
 //! The thread that owns the engine: it ticks on time, and does others' work in between.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Instant;
@@ -11,16 +13,26 @@ use crate::error::{ErrorKind, Result};
 type Job = Box<dyn FnOnce(&mut Engine) -> bool + Send>;
 
 #[derive(Clone)]
-pub(crate) struct Steering(Sender<Job>);
+pub(crate) struct Steering {
+    jobs: Sender<Job>,
+    has_loose_ends: Arc<AtomicBool>,
+}
 
 impl Steering {
     pub(crate) fn start(engine: Engine) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("steering".into());
-        thread.spawn(move || run(engine, &inbox)).map_err(|error| {
+        let has_loose_ends = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&has_loose_ends);
+        thread.spawn(move || run(engine, &inbox, &flag)).map_err(|error| {
             ErrorKind::Failed.because(format!("cannot start a thread: {error}"))
         })?;
-        Ok(Self(jobs))
+        Ok(Self { jobs, has_loose_ends })
+    }
+
+    /// As [`Engine::has_loose_ends`], without waking the thread.
+    pub(crate) fn has_loose_ends(&self) -> bool {
+        self.has_loose_ends.load(Relaxed)
     }
 
     /// Runs `work` between two ticks, and waits for its result. It must not wait for anything.
@@ -48,7 +60,7 @@ impl Steering {
         work: impl FnOnce(&mut Engine) -> T + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = mpsc::channel();
-        let _ = self.0.send(Box::new(move |engine| {
+        let _ = self.jobs.send(Box::new(move |engine| {
             let _ = reply.send(work(engine));
             go_on
         }));
@@ -56,7 +68,7 @@ impl Steering {
     }
 }
 
-fn run(mut engine: Engine, inbox: &Receiver<Job>) {
+fn run(mut engine: Engine, inbox: &Receiver<Job>, has_loose_ends: &AtomicBool) {
     let mut due = Instant::now() + engine.interval();
     loop {
         let (now, interval) = (Instant::now(), engine.interval());
@@ -65,6 +77,7 @@ fn run(mut engine: Engine, inbox: &Receiver<Job>) {
             // Ticks keep their phase against the CFS period. One that is very late is not made up for.
             due = if now - due < interval / 2 { due + interval } else { now + interval };
         }
+        has_loose_ends.store(engine.has_loose_ends(), Relaxed);
         let go_on = match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(job) => job(&mut engine),
             Err(error) => error == RecvTimeoutError::Timeout,

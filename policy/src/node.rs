@@ -30,6 +30,10 @@ pub struct Node {
     host: Option<HostLoad>,
     /// The host's use of CPU by anything but the pods.
     outside: Ewma,
+    /// The CPU that pods are known to have used in the last tick, in percent-seconds.
+    explained: f64,
+    /// The rest of the host's use in that tick, in percent.
+    unexplained: f64,
     is_weighted: bool,
     /// Whether any pod is held to its share of the CPU.
     is_contended: bool,
@@ -47,6 +51,8 @@ impl Node {
             interval: Duration::from_millis(100),
             host: None,
             outside: Ewma::default(),
+            explained: 0.0,
+            unexplained: f64::INFINITY,
             is_weighted: true,
             is_contended: false,
             places: Vec::new(),
@@ -98,18 +104,27 @@ impl Node {
     /// Ask only for a pod whose GPUs have been idle. Returns whether it was left out; its next samples
     /// must then cover [`Pod::unread`] too.
     pub fn skip(&self, pod: &mut Pod, elapsed: Duration) -> bool {
-        let has_room = |host: &HostLoad| host.busy < AT_LIMIT * host.capacity.min(self.cpu);
-        let quiet = self.host.filter(|host| !self.is_contended && has_room(host));
-        quiet.is_some_and(|host| pod.skip(elapsed, host.busy))
+        let Some(host) = self.host else { return false };
+        let all = host.capacity.min(self.cpu);
+        let has_room = host.busy < AT_LIMIT * all && !self.is_contended;
+        // On a short node a pod that wakes has its weight, until its use shows in the host's.
+        let sleeps = self.is_weighted
+            && pod.lanes[0].last_usage == 0.0
+            && self.unexplained < (1.0 - AT_LIMIT) * all;
+        (has_room || sleeps) && pod.skip(elapsed, host.busy, self.explained)
     }
 
     /// Charges every pod for the `elapsed` time and its recorded samples, and sets the next limits.
     pub fn tick<P: AsRef<Pod> + AsMut<Pod>>(&mut self, elapsed: Duration, pods: &mut [P]) {
         if !elapsed.is_zero() {
+            let explained = pods.iter().map(|pod| pod.as_ref().used_this_tick()).sum();
             pods.iter_mut().for_each(|pod| pod.as_mut().step(elapsed));
-            if let Some(host) = self.host {
+            (self.explained, self.unexplained) = (0.0, f64::INFINITY);
+            if let Some(HostLoad { busy, .. }) = self.host {
+                let seconds = elapsed.as_secs_f64();
                 let by_pods: f64 = pods.iter().map(|pod| pod.as_ref().lanes[0].last_usage).sum();
-                self.outside.add(host.busy - by_pods, elapsed.as_secs_f64(), RECENT_S);
+                self.outside.add(busy - by_pods, seconds, RECENT_S);
+                (self.explained, self.unexplained) = (explained, busy - explained / seconds);
             }
         }
         self.share(pods);

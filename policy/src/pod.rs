@@ -257,7 +257,7 @@ impl Pod {
         self.charge(unread, own);
         self.raised = false;
 
-        self.since_decision += unread + own;
+        self.since_decision += unread.time.as_secs_f64() + own;
         let interval = self.terms.decision_interval().map_or(tick, |time| time.as_secs_f64());
         if self.since_decision + tick / 2.0 < interval {
             return;
@@ -278,9 +278,9 @@ impl Pod {
         self.policy.decide(&context, &mut self.lanes);
     }
 
-    /// Settles the account for a `tick`, and the `unread` seconds before it.
-    fn charge(&mut self, unread: f64, tick: f64) {
-        let (elapsed, pays_for_use) = (unread + tick, self.pays_for_use());
+    /// Settles the account for a `tick`, and the time that was `unread` before it.
+    fn charge(&mut self, unread: Unread, tick: f64) {
+        let (elapsed, pays_for_use) = (unread.time.as_secs_f64() + tick, self.pays_for_use());
         let (mut paid, mut used) = (0.0, 0.0);
         for lane in &mut self.lanes {
             let (charge, usage) = lane.bill(elapsed, pays_for_use);
@@ -290,7 +290,7 @@ impl Pod {
         }
         // The use may all have come at the end, so income that a full bank lost before cannot pay for it.
         let (income, bank) = (self.terms.reservation.get(), self.terms.bank_tokens());
-        self.ledger.settle(income * unread, 0.0, 0.0, bank);
+        self.ledger.settle(unread.earned, 0.0, 0.0, bank);
         self.ledger.settle(income * tick, paid, used, bank);
 
         self.age += elapsed;

@@ -156,6 +156,31 @@ fn a_pod_is_read_as_often_as_its_savings_require() {
 }
 
 #[test]
+fn what_busy_neighbours_account_for_is_no_reason_to_read_an_idle_pod() {
+    for tokens in [100.0, 200.0] {
+        let mut world = World::new(200.0)
+            .with_tenant(terms(2.0), Gpu::None, full)
+            .with(terms(tokens), Gpu::None);
+        world.hold(1.0, &[IDLE, [200.0, 0.0]]);
+        let is_read = |_: &u32| {
+            world.hold(0.1, &[IDLE, [200.0, 0.0]]);
+            world.pod(0).unread().is_zero()
+        };
+        assert_eq!((0..100).filter(is_read).count(), 10);
+    }
+}
+
+#[test]
+fn time_in_which_a_pod_was_not_read_earns_the_income_of_that_time() {
+    let mut world = World::new(800.0).with_tenant(terms(10.0), Gpu::None, full);
+    world.hold(0.8, &[IDLE]);
+    assert!(!world.pod(0).unread().is_zero());
+    world.reserve(0, 500.0);
+    world.hold(0.1, &[IDLE]);
+    assert_near(world.pod(0).ledger().earned, 8.0 + 50.0, 1e-6);
+}
+
+#[test]
 fn unrelated_resources_recover_from_a_skewed_split() {
     let mut world = World::new(800.0).with(terms(200.0), Gpu::Metered);
     world.coupled[0] = false;

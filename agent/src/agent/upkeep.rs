@@ -60,6 +60,11 @@ impl Agent {
         Ok(agent)
     }
 
+    /// Whether [`Self::take_up_waiting`] has anything to do, if only to withdraw its problem.
+    pub(crate) fn has_pods_to_take_up(&self) -> bool {
+        self.steering.has_loose_ends() || self.problems.lock().contains_key("recovery")
+    }
+
     /// Steers the stored pods that can be opened now. The others wait, and hold nobody up.
     pub(crate) fn take_up_waiting(&self) -> Result<()> {
         let mut disk = self.settle()?;

@@ -132,3 +132,9 @@ pub(crate) fn host_cores() -> f64 {
     let cores = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_CONF);
     cores.ok().flatten().unwrap_or(1) as f64
 }
+
+/// The number of those that are running.
+pub(crate) fn online_cores() -> f64 {
+    let cores = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+    cores.ok().flatten().map_or_else(host_cores, |cores| cores as f64)
+}

@@ -17,18 +17,20 @@ const NARROW_DEAD_BAND: f64 = 0.02;
 /// The ticks that a pod has been left out of.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Unread {
-    time: Duration,
-    /// The CPU that the whole host has used meanwhile, in percent-seconds.
+    pub(super) time: Duration,
+    /// The income in that time. The reservation may have changed since.
+    pub(super) earned: f64,
+    /// The CPU that the host has used meanwhile and no other pod accounts for, in percent-seconds.
     host_used: f64,
     skips_this_tick: bool,
     must_be_read: bool,
 }
 
 impl Unread {
-    /// The seconds that the tick's samples cover beyond the tick itself, or none if it has none.
-    pub(super) fn end_tick(&mut self) -> Option<f64> {
+    /// What the tick's samples cover beyond the tick itself, or none if it has none.
+    pub(super) fn end_tick(&mut self) -> Option<Self> {
         let is_skipped = std::mem::take(&mut self.skips_this_tick);
-        (!is_skipped).then(|| std::mem::take(self).time.as_secs_f64())
+        (!is_skipped).then(|| std::mem::take(self))
     }
 }
 
@@ -55,9 +57,17 @@ impl Pod {
         cpu.price * self.unread.host_used.min(allowed).max(0.0)
     }
 
+    /// The CPU that it has used in the coming tick for certain, in percent-seconds.
+    pub(crate) fn used_this_tick(&self) -> f64 {
+        let cpu = &self.lanes[0];
+        let sample = cpu.sample.filter(|_| self.unread.time.is_zero() && cpu.is_known());
+        sample.map_or(0.0, |sample| 100.0 * sample.used.as_secs_f64())
+    }
+
     /// Leaves the pod out of a tick in which the host was this `busy`, unless it could overspend in
-    /// the next, or may have saved enough for a higher limit.
-    pub(crate) fn skip(&mut self, elapsed: Duration, busy: f64) -> bool {
+    /// the next, or may have saved enough for a higher limit. Other pods have `explained` that much of
+    /// the tick before.
+    pub(crate) fn skip(&mut self, elapsed: Duration, busy: f64, explained: f64) -> bool {
         let is_plain = self.pays_for_use()
             && self.mode == Mode::Steered
             && self.terms.interval.is_none()
@@ -67,14 +77,16 @@ impl Pod {
         }
         let before = self.unread;
         self.unread.time += elapsed;
+        self.unread.earned += self.terms.reservation.get() * elapsed.as_secs_f64();
         self.unread.host_used += busy * elapsed.as_secs_f64();
+        self.unread.host_used -= if before.time.is_zero() { 0.0 } else { explained };
         let (income, queue) = (self.terms.reservation.get(), self.ledger.queue);
         let seconds = self.unread.time.as_secs_f64();
 
         let is_fresh = seconds + self.tick / 2.0 < LONGEST_GAP_S;
         let at_stake = (self.cost(|lane| lane.limit) - income).max(0.0) * self.tick;
         let is_safe = queue - self.most_spent_unread() > at_stake;
-        let gained = (income * seconds).min(self.terms.bank_tokens() - queue);
+        let gained = self.unread.earned.min(self.terms.bank_tokens() - queue);
         let is_settled = self.lanes.iter().all(|lane| lane.limit >= lane.ceiling)
             || gained < DEAD_BAND * (queue + income * horizon(self.tick, &self.lanes));
         let skips = is_fresh && is_safe && is_settled;

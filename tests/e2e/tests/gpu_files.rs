@@ -12,7 +12,7 @@ fn the_budget_follows_a_job_from_cpu_to_gpu_and_is_kept() {
     let (agent, mut group, files) = (Agent::start(""), Group::create(), GpuFiles::create());
     agent.add(&group, &format!("job --tokens 60 {}", files.flag())).succeeds();
     group.start(&format!("alternate {} 1 1.5 100", files.path().display()));
-    wait_for(5.0, "the tokens go to CPU", || group.limit() > 45.0 && files.limit() < 2.0);
+    wait_for(5.0, "the tokens go to CPU", || group.limit() > 45.0 && files.limit() < 5.0);
     wait_for(10.0, "the tokens go to the GPU", || group.limit() < 15.0 && files.limit() > 15.0);
     sleep(3.0);
     let pod = agent.pod("job");
@@ -22,6 +22,16 @@ fn the_budget_follows_a_job_from_cpu_to_gpu_and_is_kept() {
 
     agent.ration("remove job").succeeds();
     assert_eq!((files.read("gpu_limit"), files.read("gpu_request")), (1000.0, 0.0));
+}
+
+#[test]
+fn a_pod_with_savings_has_an_open_limit_and_requests_what_its_income_buys() {
+    needs_root!();
+    let (agent, group, files) = (Agent::start(""), Group::create(), GpuFiles::create());
+    agent.add(&group, &format!("job --tokens 60 --full-queue {}", files.flag())).succeeds();
+    assert_eq!((files.read("gpu_limit"), files.read("gpu_request")), (1000.0, 200.0));
+    files.write("total_runtime", "500000000");
+    wait_for(5.0, "the bill", || (agent.number("job", "/paid_tokens") - 150.0).abs() < 1e-6);
 }
 
 #[test]
@@ -37,6 +47,7 @@ fn pods_on_one_gpu_share_it_by_their_reservations() {
     wait_for(5.0, "75% and 25%", || {
         (pods[0].1.limit() - 75.0).abs() < 1.5 && (pods[1].1.limit() - 25.0).abs() < 1.0
     });
+    assert_eq!(pods.each_ref().map(|(_, files)| files.read("gpu_request")), [750.0, 250.0]);
     agent
         .add(&Group::create(), &format!("third --tokens 5 {}", pods[0].1.flag()))
         .is_refused("already managed");
@@ -50,7 +61,7 @@ fn under_the_modules_directory_no_limit_is_below_10_percent() {
         mount -t tmpfs tmpfs /sys/kernel && mkdir -p /sys/kernel/gpu/IDs/1 /sys/kernel/gpu/gemini
         cd /sys/kernel/gpu/IDs/1 && echo 0 >total_runtime && touch gpu_limit gpu_request ../../gemini/resource_conf
         "$0" run --standalone --tokens 30 --gpu-files . -- true 2>&1
-        "$0" run --standalone --tokens 200 --gpu-files . -- sh -c 'sleep 2; cat gpu_limit ../../gemini/resource_conf'"#;
+        "$0" run --standalone --tokens 40 --bank 0s --gpu-files . -- sh -c 'timeout 2 yes >/dev/null; cat gpu_limit ../../gemini/resource_conf'"#;
     let mut command = Command::new("unshare");
     let printed = command
         .args(["--mount", "sh", "-c", script])

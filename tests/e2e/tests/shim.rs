@@ -40,6 +40,20 @@ fn a_deep_queue_gets_what_120_tokens_buy() {
 }
 
 #[test]
+fn a_pod_with_savings_is_never_held_back_on_its_gpu() {
+    needs_root!();
+    let _cores = all_cores();
+    let driver = Driver::install();
+    let agent = agent_with(&driver);
+    let _job = start(&agent, &driver, "job", "--tokens 60 --full-queue --", "queue --seconds 60");
+    wait_for(10.0, "a burst", || agent.number("job", "/gpus/0/used_seconds") > 1.0);
+    let pod = agent.pod("job");
+    assert_eq!(pod["paid_tokens"], pod["used_tokens"]);
+    // The first launch waits for a lease.
+    assert_within(pod["gpus"][0]["throttled_seconds"].as_f64().unwrap(), 0.0..=0.03);
+}
+
+#[test]
 fn the_shim_is_preloaded_unless_declined_and_a_pod_with_no_cuda_call_pays_for_no_gpu() {
     needs_root!();
     let run = |flags: &str| {
@@ -103,7 +117,7 @@ fn blocking_on_sync_stops_a_waiting_thread_from_burning_cpu() {
 }
 
 #[test]
-fn two_pods_share_a_gpu_by_reservation_and_one_that_stops_pays_for_its_floor() {
+fn two_pods_share_a_gpu_by_reservation_and_one_that_stops_saves_again() {
     needs_root!();
     let _cores = all_cores();
     let driver = Driver::install();
@@ -129,8 +143,8 @@ fn two_pods_share_a_gpu_by_reservation_and_one_that_stops_pays_for_its_floor() {
     );
 
     let gpu = |field: &str| agent.number("small", &format!("/gpus/0/{field}"));
-    wait_for(6.0, "no use, and the floor", || {
-        gpu("usage_percent") < 0.1 && gpu("limit_percent") < 1.1
+    wait_for(6.0, "no use, and an open limit", || {
+        gpu("usage_percent") < 0.1 && gpu("limit_percent") > 99.9
     });
     assert!(!agent.log().contains("bypasses"));
 }
@@ -203,14 +217,16 @@ fn a_pod_with_no_shim_is_billed_from_nvml_and_gemini_1_is_steered_by_it() {
     Agent::start("").add(&gemini, &flags).is_refused("must come from NVML");
     agent.add(&plain, "plain --tokens 350").succeeds();
     agent.add(&gemini, &flags).succeeds();
-    wait_for(6.0, "the floor", || {
-        fs::read_to_string(&file).unwrap() == format!("1\nclient 0.010 0.010 {}\n", 16u64 << 30)
+    wait_for(8.0, "the whole GPU", || {
+        fs::read_to_string(&file).unwrap() == format!("1\nclient 1.000 1.000 {}\n", 16u64 << 30)
     });
 
     plain.adopt(&mut driver.load(Command::new("env"), "queue --seconds 60 --devices 0"));
     gemini.adopt(&mut driver.load(Command::new("env"), "queue --seconds 60 --devices 1"));
-    wait_for(8.0, "the whole GPU", || {
-        fs::read_to_string(&file).unwrap().contains("client 1.000 1.000")
+    wait_for(8.0, "the client's bill", || agent.number("client", "/paid_tokens") > 300.0);
+    agent.ration("reserve client 60").succeeds();
+    wait_for(30.0, "a limit, once its savings are spent", || {
+        fs::read_to_string(&file).unwrap().contains("client 0.200 0.")
     });
     wait_for(5.0, "billing", || {
         agent.pod("plain")["gpus"][0]["usage_percent"].as_f64() > Some(60.0)
@@ -227,7 +243,7 @@ fn a_hung_nvml_does_not_stall_steering() {
     sleep(2.5);
     let group = Group::create();
     agent.add(&group, "job --tokens 50").succeeds();
-    wait_for(3.0, "the floor", || group.limit() < 1.1);
+    wait_for(3.0, "steering", || group.has_saved(50.0));
     wait_for(8.0, "a report", || agent.pod("job")["problems"][0] == "NVML has stopped answering");
 }
 

@@ -11,12 +11,12 @@ fn with_burst_equal_to_quota_no_write_fails_and_both_come_back() {
     let agent = Agent::start("");
     let mut group = Group::create();
     group.set_bandwidth([50_000, 100_000, 50_000]);
-    agent.add(&group, "job --tokens 60").succeeds();
+    agent.add(&group, "job --tokens 20").succeeds();
     for _ in 0..2 {
-        wait_for(6.0, "the floor", || group.limit() <= 1.1);
+        wait_for(6.0, "a raise", || group.limit() > 40.0);
+        group.set_burst(40_000);
         group.start("spin 60 1");
-        wait_for(3.0, "a raise", || group.limit() > 50.0);
-        group.set_burst(1000);
+        wait_for(6.0, "a limit below that burst", || group.limit() < 30.0);
         group.stop_all();
     }
     assert_eq!(agent.pod("job")["failed_writes"], 0);
@@ -51,9 +51,11 @@ fn a_limit_too_small_for_the_period_is_still_exact_under_a_limited_parent() {
     parent.set_quota(40_000);
     let group = parent.child("pod");
     group.set_bandwidth([4000, 10_000, 0]);
-    agent.add(&group, "job --tokens 90 --cpu-floor 0.2").succeeds();
-    wait_for(5.0, "the floor", || group.bandwidth() == [1000, 500_000, 0]);
-    agent.ration("pause job").succeeds();
+    agent.add(&group, "job --tokens 90 --cpu-floor 0.2 --cpu-ceiling 0.2").succeeds();
+    assert_eq!(group.bandwidth(), [1000, 500_000, 0]);
+    assert_eq!(agent.pod("job")["failed_writes"], 0);
+    agent.ration("remove job").succeeds();
+    agent.add(&group, "job --tokens 90").succeeds();
     assert_eq!(group.bandwidth(), [4000, 10_000, 0], "the parent's limit is the ceiling");
     assert_eq!(agent.pod("job")["failed_writes"], 0);
 }
@@ -120,7 +122,7 @@ fn a_paused_pod_gets_its_resting_limits_and_then_no_writes() {
     let agent = Agent::start("");
     let mut group = Group::create();
     agent.add(&group, "job --tokens 40").succeeds();
-    wait_for(5.0, "the floor", || group.limit() <= 1.1);
+    wait_for(5.0, "savings", || group.has_saved(40.0));
     agent.ration("pause job").succeeds();
     assert_eq!(group.bandwidth()[0], 40_000);
     let writes = agent.pod("job")["writes"].clone();
@@ -130,7 +132,7 @@ fn a_paused_pod_gets_its_resting_limits_and_then_no_writes() {
     assert_eq!((group.bandwidth()[0], &agent.pod("job")["writes"]), (77_000, &writes));
     assert!(agent.ration("explain job").succeeds().contains("paused"));
     agent.ration("resume job").succeeds();
-    wait_for(8.0, "the floor again", || group.limit() <= 1.1);
+    wait_for(8.0, "steering", || group.bandwidth()[0] != 77_000);
 }
 
 #[test]
@@ -140,7 +142,7 @@ fn one_pods_garbled_file_rests_that_pod_and_disturbs_no_other() {
     let (sick, well, files) = (Group::create(), Group::create(), GpuFiles::create());
     agent.add(&sick, &format!("sick --tokens 60 {}", files.flag())).succeeds();
     agent.add(&well, "well --tokens 60").succeeds();
-    wait_for(5.0, "the floors", || sick.limit() <= 1.1 && well.limit() <= 1.1);
+    wait_for(5.0, "savings", || sick.has_saved(60.0) && well.has_saved(60.0));
 
     files.write("total_runtime", "\u{1b}[2J-12 banana");
     wait_for(5.0, "resting limits", || (sick.limit() + 3.0 * files.limit() - 60.0).abs() < 1.0);
@@ -150,14 +152,14 @@ fn one_pods_garbled_file_rests_that_pod_and_disturbs_no_other() {
             .succeeds()
             .contains("total_runtime does not hold a whole number")
     );
-    assert!(well.limit() <= 1.1 && agent.pod("well")["problems"] == serde_json::json!([]));
+    assert!(well.has_saved(60.0) && agent.pod("well")["problems"] == serde_json::json!([]));
     fs::remove_file(files.path().join("total_runtime")).unwrap();
     sleep(0.5);
     assert_eq!(agent.log().matches("WARN").count(), 1);
 
     files.write("total_runtime", "0");
     wait_for(5.0, "recovery", || {
-        sick.limit() <= 1.1 && agent.pod("sick")["problems"] == serde_json::json!([])
+        sick.has_saved(60.0) && agent.pod("sick")["problems"] == serde_json::json!([])
     });
 }
 
@@ -167,15 +169,16 @@ fn a_limit_follows_what_happens_to_the_parent() {
     let _cores = all_cores();
     let (agent, parent) = (Agent::start(""), Group::create());
     let mut group = parent.child("pod");
-    agent.add(&group, "job --tokens 60").succeeds();
-    wait_for(5.0, "the floor", || group.limit() <= 1.1);
+    // On v1 the kernel lets no parent go below its child, so the child starts low.
+    agent.add(&group, "job --tokens 10 --bank 0s").succeeds();
     if group.is_v2() {
         fs::write(parent.dir().join("cgroup.subtree_control"), "-cpu").unwrap();
         wait_for(5.0, "the controller and the limit are back", || {
-            group.is_v2() && group.limit() <= 1.1
+            group.is_v2() && group.bandwidth()[0] == 10_000
         });
     }
     parent.set_quota(20_000);
+    agent.ration("reserve job 60").succeeds();
     group.start("spin 60 1");
     wait_for(8.0, "all that the parent gives", || group.bandwidth()[0] == 20_000 || group.is_v2());
     parent.set_quota(-1);

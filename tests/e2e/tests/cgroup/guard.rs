@@ -32,18 +32,18 @@ fn a_killed_or_frozen_agent_leaves_every_pod_resting() {
         .succeeds();
     agent.add(&freed, "freed --tokens 10").succeeds();
     let gemini_has = |share: &str| fs::read_to_string(&gemini).unwrap().contains(share);
-    let on_floors = || job.limit() < 1.1 && files.limit() < 1.1 && gemini_has("=0.010");
+    let steered = || job.has_saved(120.0) && files.limit() > 99.0 && gemini_has("MaxUtil=1.000");
     let resting = || {
         [job.limit(), files.limit(), client.limit()].map(f64::round).map(|limit| limit.to_string())
             == ["60", "20", "30"]
-            && gemini_has("=0.100")
+            && gemini_has("MaxUtil=0.100")
     };
 
-    wait_for(6.0, "the floors", on_floors);
+    wait_for(6.0, "open limits", steered);
     agent.signal(Signal::SIGSTOP);
     wait_for(promised(), "resting limits", resting);
     agent.signal(Signal::SIGCONT);
-    wait_for(6.0, "the floors again", on_floors);
+    wait_for(6.0, "open limits again", steered);
     assert_eq!(agent.pod("job")["repairs"], 0);
 
     let first = agent.guard().unwrap();
@@ -74,13 +74,13 @@ fn a_hung_steering_thread_leaves_every_pod_resting() {
     let sick = Group::create();
     agent.add(&group, "job --tokens 40").succeeds();
     agent.add(&sick, &format!("sick --tokens 10 {}", files.flag())).succeeds();
-    wait_for(6.0, "the floor", || group.limit() < 1.1);
+    wait_for(6.0, "savings", || group.has_saved(40.0));
     std::thread::spawn(move || while writer.write_all(b".").is_ok() {});
     files.write("total_runtime", "garbled");
     // The fault is logged once it has lasted for half a second.
     wait_for(promised() + 1.0, "the resting limit", || group.bandwidth()[0] == 40_000);
     drop(reader);
-    wait_for(6.0, "the floor again", || group.limit() < 1.1);
+    wait_for(6.0, "steering again", || group.has_saved(40.0));
 }
 
 #[test]
@@ -96,14 +96,18 @@ fn time_that_the_agent_misses_gives_no_debt_and_no_savings() {
         let pod = agent.pod("busy");
         pod["paid_tokens"].as_f64().unwrap() - pod["used_tokens"].as_f64().unwrap()
     };
-    let (start, saved, wasted) = (Instant::now(), agent.number("idle", "/queue_tokens"), unused());
+    let account = || {
+        let pod = agent.pod("idle");
+        ["queue_tokens", "age_seconds"].map(|field| pod[field].as_f64().unwrap())
+    };
+    let ([saved, age], wasted) = (account(), unused());
     agent.signal(Signal::SIGSTOP);
     sleep(5.0);
     agent.signal(Signal::SIGCONT);
     // Paying for the limit that it was last given would have wasted 250.
-    assert_within(unused() - wasted, -100.0..=130.0);
-    let gained = agent.number("idle", "/queue_tokens") - saved;
-    assert_within(gained, -50.0..=100.0 * (start.elapsed().as_secs_f64() - 4.5));
+    assert_within(unused() - wasted, -1.0..=1.0);
+    let [queue, now] = account();
+    assert_within(queue - saved, -50.0..=100.0 * (now - age - 4.5));
 }
 
 #[test]
@@ -116,7 +120,7 @@ fn a_killed_run_leaves_its_command_resting_and_nothing_behind() {
     let mut run = Running::start(&mut command);
     let (stdin, name) = (run.0.stdin.take(), format!("ration-run-{}", run.0.id()));
     let group = Group::existing(Group::parents().iter().map(|dir| dir.join(&name)).collect());
-    wait_for(8.0, "the floor", || group.dir().exists() && group.limit() < 1.1);
+    wait_for(8.0, "savings", || group.dir().exists() && group.has_saved(50.0));
     run.signal(Signal::SIGKILL);
     run.0.wait().unwrap();
     wait_for(promised(), "the resting limit", || group.bandwidth()[0] == 50_000);
@@ -134,7 +138,7 @@ fn clock_jumps_and_a_suspend_change_nothing() {
     let (agent, group) = (Agent::start(""), Group::create());
     agent.add(&group, "job --tokens 50 --bank 1h").succeeds();
     let start = Instant::now();
-    wait_for(6.0, "the floor", || group.limit() < 1.1);
+    wait_for(6.0, "savings", || group.has_saved(50.0));
     let suspend = "echo +4 >/sys/class/rtc/rtc0/wakealarm && echo mem >/sys/power/state";
     // The guest's monotonic clock can run on for many seconds while its processes are frozen.
     let mut in_events = 0.0;
@@ -143,7 +147,7 @@ fn clock_jumps_and_a_suspend_change_nothing() {
         Command::new("sh").args(["-c", event]).succeeds();
         in_events += began.elapsed().as_secs_f64();
         sleep(1.5);
-        assert!(group.limit() < 1.1, "{event}");
+        assert!(group.has_saved(50.0), "{event}");
     }
     let queue = agent.number("job", "/queue_tokens");
     let awake = start.elapsed().as_secs_f64() - in_events;

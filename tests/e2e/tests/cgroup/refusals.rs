@@ -83,8 +83,8 @@ fn a_child_with_its_own_limit_is_refused_on_v1_alone() {
     let child = group.child("container");
     child.set_quota(50_000);
     if group.is_v2() {
-        agent.add(&group, "job --tokens 5").succeeds();
-        assert!(group.limit() <= 5.0);
+        agent.add(&group, "job --tokens 5 --bank 0s").succeeds();
+        assert_eq!(group.bandwidth()[0], 5000);
     } else {
         agent.add(&group, "job --tokens 5").is_refused("has a CPU limit of its own");
     }

@@ -30,7 +30,7 @@ fn a_full_or_read_only_disk_refuses_changes_while_steering_and_guarding_go_on() 
         beside(&fault);
         agent.ration("reserve job 60").is_refused(cause);
         group.set_quota(-1);
-        wait_for(8.0, "steering", || group.limit() < 1.1);
+        wait_for(8.0, "steering", || group.has_saved(30.0));
         assert_eq!(agent.pod("job")["reservation"], 30.0);
         beside(&remedy);
         agent.ration("reserve job 30").succeeds();
@@ -53,9 +53,9 @@ fn with_no_descriptors_left_steering_goes_on_quietly() {
     let callers: Vec<_> = (0..80).map(|_| UnixStream::connect(agent.socket()).unwrap()).collect();
     wait_for(5.0, "they have run out", || agent.log().contains("Too many open files"));
     let (start, before) = (std::time::Instant::now(), cpu_seconds(agent.pid()));
-    wait_for(6.0, "the floor", || group.limit() < 1.1);
+    wait_for(6.0, "savings", || group.has_saved(40.0));
     group.start("spin 60 1");
-    wait_for(3.0, "a raise", || group.limit() > 30.0);
+    wait_for(15.0, "a cut", || group.limit() < 45.0);
     sleep(3.0);
     let busy = (cpu_seconds(agent.pid()) - before) / start.elapsed().as_secs_f64();
     assert!(busy < 0.5, "it spins, at {busy} of a core");

@@ -71,7 +71,7 @@ fn a_stopped_agent_leaves_pods_on_their_resting_limits() {
     let mut agent = Agent::start("");
     let (group, files) = (Group::create(), GpuFiles::create());
     agent.add(&group, &format!("job --tokens 120 {}", files.flag())).succeeds();
-    wait_for(5.0, "the floors", || group.limit() <= 1.1 && files.limit() <= 1.1);
+    wait_for(5.0, "open limits", || group.has_saved(120.0) && files.limit() > 99.0);
     assert!(agent.stop(Signal::SIGTERM));
     assert_eq!((group.limit().round(), files.limit().round()), (60.0, 20.0));
     assert!(!agent.socket().exists());
@@ -135,7 +135,8 @@ fn a_change_that_cannot_be_stored_is_refused_and_steering_goes_on() {
     agent.add(&other, "other --tokens 30").is_refused("cannot store the change");
     assert_eq!(agent.pod("job")["reservation"], 30.0);
     assert!(other.limit().is_infinite());
-    wait_for(5.0, "the floor", || group.limit() <= 1.1);
+    group.set_quota(-1);
+    wait_for(5.0, "steering", || group.has_saved(30.0));
     agent.ration("remove --all").succeeds();
     assert!(group.limit().is_infinite(), "the off switch needs no disk");
     fs::remove_dir(obstacle).unwrap();

@@ -116,7 +116,7 @@ pub fn the_guard_rests_pods_while_the_agent_is_frozen_or_dead(cluster: &Cluster)
     let signal = |signal: &str| cluster.script(&format!("exec kill -{signal} {pid}")).succeeds();
     for fault in ["STOP", "KILL"] {
         signal("CONT");
-        wait_for(10.0, "the floor", || cgroup.limit() < 1.1);
+        wait_for(10.0, "steering", || cgroup.has_saved(45.0));
         signal(fault);
         // Kubelet may have a new agent running before the guard steps in.
         let replaced = || fault == "KILL" && !agent_is_away(cluster);
@@ -124,7 +124,7 @@ pub fn the_guard_rests_pods_while_the_agent_is_frozen_or_dead(cluster: &Cluster)
     }
     // A new pod spares the wait for the container's back-off.
     cluster.kubectl("-n ration delete pods -l app.kubernetes.io/component=agent");
-    wait_for(60.0, "a new agent", || is_ready(cluster) && cgroup.limit() < 1.1);
+    wait_for(60.0, "a new agent", || is_ready(cluster) && cgroup.has_saved(45.0));
     cluster.wait_for_allocatable("800", "16");
 }
 
@@ -179,7 +179,7 @@ pub fn an_upgrade_rests_pods_and_an_uninstall_frees_them(cluster: &Cluster) {
         look.output().unwrap().status.success()
     };
     let cgroup = cluster.cgroup("idle");
-    wait_for(10.0, "the floor", || cgroup.limit() < 1.1);
+    wait_for(10.0, "steering", || cgroup.has_saved(45.0));
     let changes = "--set node.reservedCores=0.5,node.overcommit=1.2,node.gpuSlots=10";
     std::thread::scope(|scope| {
         scope.spawn(|| cluster.install(changes));
@@ -189,7 +189,7 @@ pub fn an_upgrade_rests_pods_and_an_uninstall_frees_them(cluster: &Cluster) {
     });
     // Slots that are held keep their size.
     cluster.wait_for_allocatable("900", "16");
-    wait_for(10.0, "the floor again", || cgroup.limit() < 1.1);
+    wait_for(10.0, "steering again", || cgroup.has_saved(45.0));
 
     assert!(is_held());
     cluster.helm("uninstall ration --wait").succeeds();

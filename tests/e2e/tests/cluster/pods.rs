@@ -22,7 +22,7 @@ pub fn a_busy_pod_is_held_to_its_tokens_from_the_start(cluster: &Cluster) {
             .any(|pids| pids.lines().any(is_spinner))
     });
     wait_for(1.0, "a quota", || cgroup.limit().is_finite());
-    sleep(3.0);
+    wait_for(30.0, "what it saved while it started is spent", || cgroup.limit() < 33.0);
     assert_within(Group::measure([&cgroup], 6.0)[0], 26.0..=33.0);
     assert!(cluster.ration("get pods").succeeds().contains("default/busy"));
 }
@@ -42,7 +42,7 @@ pub fn the_scheduler_and_quotas_count_tokens(cluster: &Cluster) {
     cluster.apply(&cluster.pod("third", shell(IDLE, tokens(400)))).is_refused("exceeded quota");
 }
 
-pub fn a_container_restarts_at_the_floor_and_a_cpu_limit_is_left_alone(cluster: &Cluster) {
+pub fn a_container_restarts_under_a_quota_and_a_cpu_limit_is_left_alone(cluster: &Cluster) {
     let mut restarting = cluster.pod("restarting", shell("sleep 4; exit 1", tokens(20)));
     restarting["spec"]["restartPolicy"] = json!("Always");
     let limited =
@@ -52,7 +52,7 @@ pub fn a_container_restarts_at_the_floor_and_a_cpu_limit_is_left_alone(cluster: 
     [&limited, &resized, &restarting].into_iter().for_each(|pod| _ = cluster.apply(pod).succeeds());
 
     let cgroup = cluster.cgroup("restarting");
-    wait_for(30.0, "the floor", || cgroup.limit() < 1.1);
+    wait_for(30.0, "a quota", || cgroup.limit().is_finite());
     wait_for(60.0, "a restart", || {
         let container = &cluster.get("pod restarting")["status"]["containerStatuses"][0];
         container["restartCount"].as_u64() >= Some(1) && container["state"]["running"].is_object()
@@ -76,14 +76,15 @@ pub fn a_container_restarts_at_the_floor_and_a_cpu_limit_is_left_alone(cluster: 
 pub fn annotations_set_terms_and_bad_ones_give_events(cluster: &Cluster) {
     let mut pod = cluster.pod("tuned", shell(IDLE, tokens(40)));
     pod["metadata"]["annotations"] = json!({
-        "ration.dev/cpu-floor": "7", "ration.dev/bank": "30s",
+        "ration.dev/cpu-floor": "7", "ration.dev/cpu-ceiling": "70", "ration.dev/bank": "30s",
         "ration.dev/policy": "kuscale", "ration.dev/full-queue": "true", "ration.dev/gpu-floor": "lots",
     });
     cluster.run(&pod);
     let cgroup = cluster.cgroup("tuned");
-    wait_for(10.0, "the annotated floor", || cgroup.bandwidth()[0] == 7000);
+    wait_for(10.0, "the annotated ceiling", || cgroup.bandwidth()[0] == 70_000);
     let shown = cluster.steered("tuned");
     assert_eq!((&shown["policy"], &shown["bank_tokens"]), (&json!("adaptive"), &json!(1200.0)));
+    assert_eq!(shown["cpu"]["floor_percent"], 7.0);
     assert!(shown["queue_tokens"].as_f64() <= shown["earned_tokens"].as_f64());
     for cause in ["allow.kuscale", "allow.full_queue", "\"lots\" is ignored"] {
         cluster.wait_for_event("tuned", "InvalidAnnotation", cause);
@@ -92,8 +93,9 @@ pub fn annotations_set_terms_and_bad_ones_give_events(cluster: &Cluster) {
     cluster.kubectl("annotate pod tuned ration.dev/pause=true");
     wait_for(10.0, "resting limits", || cgroup.bandwidth()[0] == 40_000);
     cluster.ration("resume tuned").is_refused("ration.dev/pause");
-    cluster.kubectl("annotate pod tuned --overwrite ration.dev/pause=false ration.dev/cpu-floor=9");
-    wait_for(10.0, "the new floor", || cgroup.bandwidth()[0] == 9000);
+    cluster
+        .kubectl("annotate pod tuned --overwrite ration.dev/pause=false ration.dev/cpu-ceiling=90");
+    wait_for(10.0, "the new ceiling", || cgroup.bandwidth()[0] == 90_000);
     assert_eq!(cluster.events("tuned", "InvalidAnnotation").len(), 3);
 
     cluster.ration("remove default/tuned").succeeds();
@@ -112,8 +114,25 @@ pub fn a_static_pod_is_found(cluster: &Cluster) {
     wait_for(60.0, "its end", || cluster.steered("static-test-node").is_null());
 }
 
+/// Kubelet gives the class of pods with no request next to no weight, so only limits can do this.
+pub fn pods_of_different_classes_share_by_their_tokens(cluster: &Cluster) {
+    let spinners = |count: u32| format!("for _ in $(seq {count}); do ({SPIN}) & done; wait");
+    let mut small = shell(&spinners(8), tokens(150));
+    small["resources"]["requests"] = json!({"cpu": "1"});
+    cluster.run(&cluster.pod("small", small));
+    cluster.run(&cluster.pod("large", shell(&spinners(2), tokens(450))));
+    let [large, small] = ["large", "small"].map(|name| cluster.cgroup(name));
+    wait_for(30.0, "its share", || small.limit() < 55.0);
+    assert_within(small.weight(), 150.0..=150.0);
+    assert_within(Group::measure([&small], 4.0)[0], 40.0..=56.0);
+    assert!(large.limit() > 140.0);
+}
+
 pub fn a_starved_pod_is_told_and_not_charged(cluster: &Cluster) {
-    cluster.run(&cluster.pod("weak", shell(SPIN, tokens(60))));
+    // Under a fixed limit it would otherwise pay for what it cannot get.
+    let mut weak = cluster.pod("weak", shell(SPIN, tokens(60)));
+    weak["metadata"]["annotations"] = json!({"ration.dev/policy": "static"});
+    cluster.run(&weak);
     let mut hog = shell(
         &format!("for core in $(seq $((2 * $(nproc)))); do ({SPIN}) & done; wait"),
         json!({}),

@@ -11,6 +11,8 @@ const PODS: usize = 5;
 /// The spender's income and first savings.
 const INCOME: f64 = 5.0;
 const SAVED: f64 = 6000.0;
+/// No reservation here weighs this much.
+const OWN_WEIGHT: f64 = 75.0;
 
 /// What a pod's reservation may be: what was last acknowledged, or what was being asked for. `None` is
 /// a cgroup that is no pod.
@@ -67,6 +69,7 @@ fn no_reservation_or_original_limit_is_lost_and_no_pod_gains_tokens() {
     let mut agent = Agent::start("interval = '10ms'");
     let groups: [Group; PODS] = std::array::from_fn(|_| Group::create());
     groups.iter().enumerate().for_each(|(index, group)| group.set_bandwidth(original(index)));
+    groups.iter().for_each(|group| group.set_weight(OWN_WEIGHT));
     // It runs through its savings, so going back to an older queue would gain it tokens.
     let (mut spender, start) = (Group::create(), Instant::now());
     let terms =
@@ -107,6 +110,8 @@ fn no_reservation_or_original_limit_is_lost_and_no_pod_gains_tokens() {
             undecided += usize::from(found != known.acknowledged);
             *known = Known { acknowledged: found, asked: found };
             assert!(found.is_some() || groups[index].bandwidth() == original(index), "kill {kill}");
+            let weight = found.unwrap_or(OWN_WEIGHT);
+            assert_within(groups[index].weight(), weight..=weight);
         }
         let (queue, earned) =
             (find("spender").unwrap().queue_tokens, INCOME * start.elapsed().as_secs_f64());

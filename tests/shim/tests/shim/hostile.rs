@@ -170,7 +170,8 @@ fn a_pods_connections_are_bounded() {
 #[test]
 fn a_pod_that_floods_and_never_gives_the_lease_back_does_not_starve_another() {
     let node = Node::start();
-    let _pods = [node.pod("liar", 0.1), node.pod("honest", 0.6)];
+    // A pod that reports no use has tokens, and so an open limit.
+    let pods = [node.pod("liar", 1.0), node.pod("honest", 0.6)];
     let client = node.saturate("honest", "");
     let (link, done) = (attach(&node, "liar"), AtomicBool::new(false));
     let share = thread::scope(|scope| {
@@ -186,6 +187,8 @@ fn a_pod_that_floods_and_never_gives_the_lease_back_does_not_starve_another() {
                 sleep(ms(1));
             }
         });
+        eventually("the liar has opened its GPU", || !pods[0].read().is_empty());
+        pods[0].set_share(&gpu_uuid(0), 0.1);
         sleep(ms(1200));
         let [share] = node.shares([&client], 3000);
         done.store(true, Relaxed);

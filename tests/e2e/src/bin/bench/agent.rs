@@ -40,8 +40,10 @@ fn cost(agent: &Agent, groups: &[Group]) -> [f64; 2] {
 
 /// Prints the cost with this many pods, and returns the CPU and memory for each when they are idle.
 fn measure(pods: usize, with_busy: bool) -> [f64; 2] {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let mut groups: Vec<Group> = (0..pods).map(|_| Group::create()).collect();
-    // Enough cores that limits are set by demand, as on a node that has this many pods.
+    // Enough cores that limits are set by tokens, as on a node that has this many pods.
     let agent = Agent::start(&format!("node.cores = {}", pods / 4));
     let api = Api::connect(&agent);
     for (index, group) in groups.iter().enumerate() {
@@ -68,11 +70,12 @@ fn measure(pods: usize, with_busy: bool) -> [f64; 2] {
 
 pub fn overhead() {
     println!("the agent and its guard, with a tick every 100 ms");
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let [small, large] = [measure(250, true), measure(2500, false)];
+    measure(250, true);
+}
+
+pub fn scaling() {
+    println!("the same with ten times the pods");
+    let [small, large] = [measure(250, false), measure(2500, false)];
     let [cpu, memory] = [0, 1].map(|which| large[which] / small[which]);
-    println!(
-        "  with 10 times the pods, each takes {cpu:.2} times the CPU and {memory:.2} times the memory"
-    );
+    println!("  each takes {cpu:.2} times the CPU and {memory:.2} times the memory");
 }

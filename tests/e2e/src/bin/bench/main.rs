@@ -61,6 +61,7 @@ fn main() {
         ("deep-queue", shim::deep_queue),
         ("phases", shim::phases),
         ("agent", agent::overhead),
+        ("many-pods", agent::scaling),
         ("scenarios", scenarios::scaled),
         ("step", step::response),
         ("share", sharing::greedy_pair),
