@@ -139,6 +139,10 @@ impl Pod {
         }
         let rise = terms.reservation.get() / self.terms.reservation.get();
         let held: Vec<f64> = self.lanes.iter().map(Lane::asked).collect();
+        // A larger bank does not bring back what the old one has lost since the pod was read.
+        let lost = (self.ledger.queue + self.unread.earned - self.terms.bank_tokens()).max(0.0);
+        self.unread.earned -= lost;
+        self.ledger.earned += lost;
         (self.terms, self.raised) = (terms, rise > 1.0);
         self.ledger.queue = self.ledger.queue.min(self.terms.bank_tokens());
         self.start_over();

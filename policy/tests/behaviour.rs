@@ -178,6 +178,7 @@ fn time_in_which_a_pod_was_not_read_earns_the_income_of_that_time() {
     world.reserve(0, 500.0);
     world.hold(0.1, &[IDLE]);
     assert_near(world.pod(0).ledger().earned, 8.0 + 50.0, 1e-6);
+    assert_near(world.pod(0).ledger().queue, 600.0 + 50.0, 1e-6);
 }
 
 #[test]
