@@ -87,12 +87,12 @@ impl Engine {
         if check {
             self.last_check = now;
             self.host.count_cores();
-            for pod in &mut self.pods {
-                let own_weight = pod.record.original_weight;
-                pod.check_limits();
-                self.fallbacks_changed |= own_weight != pod.record.original_weight;
-            }
+            let weights =
+                |pods: &[Managed]| pods.iter().map(Managed::weights_to_swap).collect::<Vec<_>>();
+            let before = weights(&self.pods);
+            self.pods.iter_mut().for_each(Managed::check_limits);
             self.weigh();
+            self.fallbacks_changed |= before != weights(&self.pods);
         }
         self.node.tick(elapsed, &mut self.pods);
         if check

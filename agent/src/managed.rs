@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use ration_policy::{Mode, Node, Pod, Reason};
 
-use self::weight::Weight;
 use crate::cgroup::{Bandwidth, CpuControl, host_cores, online_cores};
 use crate::error::{ErrorKind, Result};
 use crate::gpu::{GpuBackend, GpuSource, Limit};
@@ -49,7 +48,8 @@ pub(crate) struct Managed {
     highest: f64,
     /// The CPU limit last written. Until the policy wants another, nothing is.
     written: Option<Bandwidth>,
-    weight: Weight,
+    /// The cgroup's CPU weight, as it was last read or written.
+    weight: u64,
     /// The CPU that the pod had used when its limits were last read back.
     used_at_check: Duration,
 }
@@ -91,7 +91,7 @@ impl Managed {
             whole_host: 100.0 * online_cores(),
             highest: handles.cpu_range.1,
             written: None,
-            weight: Weight::default(),
+            weight: 0,
             used_at_check: Duration::ZERO,
             record,
         };
@@ -236,8 +236,8 @@ impl Managed {
                 }
                 outcome => outcomes.extend(outcome),
             }
-            let weight = self.weight_to_give_back();
-            outcomes.extend(weight.map(|weight| self.record.cgroup.set_weight(weight)));
+            let weights = self.weights_to_swap();
+            outcomes.extend(weights.map(|weights| self.record.cgroup.restore_weight(weights)));
             let was_open = self.gpu.is_some();
             outcomes.extend(self.gpu.take().map(|gpu| gpu.release()));
             match &self.record.gpu {

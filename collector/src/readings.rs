@@ -30,7 +30,12 @@ fn pod(pod: &v1::Pod, gpus: &[&v1::Gpu], prices: Prices) -> PodReading {
         memory_bytes: pod.memory_bytes,
         crowded: waits_for_cpu || pod.gpus.iter().any(is_shared),
     };
-    if waits_for_cpu && pod.policy == "adaptive" { reading.with_waiting(prices) } else { reading }
+    // A paused pod is held to its share whether or not the node is short.
+    if waits_for_cpu && pod.policy == "adaptive" && pod.state != "paused" {
+        reading.with_waiting(prices)
+    } else {
+        reading
+    }
 }
 
 pub(crate) fn node(view: &NodeView) -> NodeReading {
@@ -71,14 +76,21 @@ mod tests {
 
     #[test]
     fn demand_is_use_under_an_open_limit_and_at_least_the_income_on_a_short_node() {
-        let demand = |reason: &str| {
+        let demand = |(reason, state): (&str, &str)| {
             let cpu =
                 v1::Resource { usage_percent: 50.0, reason: reason.into(), ..Default::default() };
             let (policy, cpu) = ("adaptive".into(), Some(cpu));
-            let shown = v1::Pod { reservation: 200.0, policy, cpu, ..Default::default() };
+            let shown = v1::Pod {
+                reservation: 200.0,
+                policy,
+                cpu,
+                state: state.into(),
+                ..Default::default()
+            };
             let prices = Prices::default();
             Signals::of(&pod(&shown, &[], prices), prices, None).unwrap().demand
         };
-        assert_eq!(["open", "node-share"].map(demand), [0.25, 1.0]);
+        let cases = [("open", "steered"), ("node-share", "steered"), ("node-share", "paused")];
+        assert_eq!(cases.map(demand), [0.25, 1.0, 0.25]);
     }
 }

@@ -40,7 +40,7 @@ pub fn all() -> impl Iterator<Item = &'static Gpu> {
     GPUS.iter().filter_map(OnceLock::get).filter(|_| !pod::forked())
 }
 
-/// Opens a GPU, so that the pod is charged for it from now on. `None` means that the driver has no such device,
+/// Opens a GPU, so that the agent meters and limits it from now on. `None` means that the driver has no such device,
 /// and will say so itself.
 pub fn open(device: Device) -> Result<Option<&'static Gpu>, Status> {
     let Some(cell) = usize::try_from(device)

@@ -1,7 +1,7 @@
 //! What the pods on one resource want. A pod that its neighbours crowd out reports no throttling, so
 //! its use shows what it wants only while there is room for more.
 
-use crate::lane::Lane;
+use crate::lane::{AT_LIMIT, Lane};
 
 /// The part of a contended resource that is left as that room.
 const GAP: f64 = 0.025;
@@ -27,7 +27,7 @@ pub(crate) fn claims<'a>(
     for lane in lanes {
         used += lane.last_usage;
         recent += lane.usage();
-        match lane.wanted() {
+        match lane.wanted(is_fair) {
             Some(own) => (wanted, modest) = (wanted + own, modest + 1.0),
             None if lane.cut => stopped = stopped.min(lane.recent_throttled.get() / capacity),
             None => {}
@@ -37,13 +37,22 @@ pub(crate) fn claims<'a>(
     let is_full = used > free - gap / 2.0;
     // A quota lets a greedy pod take all there is and then stops it. All idle time falls in that stop,
     // which shows what the others take when they can.
-    let unhindered = (free - (free - recent) / stopped.max(1e-9)).min(wanted / stopped.max(1e-9));
+    let unhindered = match stopped > GAP / 2.0 {
+        true => (free - (free - recent) / stopped).min(wanted / stopped),
+        false => 0.0,
+    };
+    // Outside work would fill the room. Making way for all of it would hand it the node.
+    let kept_free = gap + taken.min((1.0 - AT_LIMIT) * capacity);
 
     move |lane| {
-        let Some(own) = lane.wanted() else { return f64::INFINITY };
+        let Some(own) = lane.wanted(is_fair) else { return f64::INFINITY };
         let part = own / f64::max(wanted, 1e-9);
         let rise = if is_full { RISE * (lane.last_usage - lane.usage()).max(0.0) } else { 0.0 };
         let claim = (own + part * (gap + taken) + rise).min(2.0 * own);
-        if is_fair { claim } else { claim.max(own + gap / modest + rise).max(part * unhindered) }
+        if is_fair {
+            claim
+        } else {
+            claim.max(own + kept_free / modest + rise).max(part * unhindered)
+        }
     }
 }

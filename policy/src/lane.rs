@@ -101,8 +101,9 @@ pub struct Lane {
     window: Span,
     /// The mean use between the last two decisions.
     pub(crate) reading: Option<f64>,
-    /// The use in the last sample.
+    /// The use in the last sample, and the time held back.
     pub(crate) last_usage: f64,
+    last_throttled: Option<f64>,
     pub(crate) long_run: Ewma,
     recent_usage: Ewma,
     recent_stall: Option<Ewma>,
@@ -141,6 +142,7 @@ impl Lane {
             window: Span::default(),
             reading: None,
             last_usage: 0.0,
+            last_throttled: None,
             long_run: Ewma::default(),
             recent_usage: Ewma::default(),
             recent_stall: None,
@@ -242,10 +244,13 @@ impl Lane {
         self.appetite() >= AT_LIMIT * limit
     }
 
-    /// What the pod wants, unless its limit or its neighbours hide that.
-    pub(crate) fn wanted(&self) -> Option<f64> {
-        let is_hidden = self.starved || (self.limit > 0.0 && self.is_pressed(self.limit));
-        (!is_hidden).then(|| self.appetite())
+    /// What the pod wants, unless its limit or its neighbours hide that. If it gets a `fair` turn, one
+    /// that has just stopped running and waiting wants nothing.
+    pub(crate) fn wanted(&self, fair: bool) -> Option<f64> {
+        let active = self.last_throttled.filter(|_| fair).map(|held| held + self.last_usage);
+        let wanted = self.appetite().min(active.map_or(f64::INFINITY, |active| 2.0 * active));
+        let is_hidden = self.starved || (self.limit > 0.0 && wanted >= AT_LIMIT * self.limit);
+        (!is_hidden).then_some(wanted)
     }
 
     /// Whether the counter gave a sample when it was last asked.
@@ -284,9 +289,10 @@ impl Lane {
         self.window =
             Span { seconds: self.window.seconds + span, amount: self.window.amount + used };
         self.last_usage = used / span;
-        if let Some(throttled) = sample.throttled.map(|time| 100.0 * time.as_secs_f64()) {
-            let stall = stall(self.last_usage, throttled / span);
-            self.recent_throttled.add(throttled / span, span, RECENT_S);
+        self.last_throttled = sample.throttled.map(|time| 100.0 * time.as_secs_f64() / span);
+        if let Some(throttled) = self.last_throttled {
+            let stall = stall(self.last_usage, throttled);
+            self.recent_throttled.add(throttled, span, RECENT_S);
             self.recent_stall.get_or_insert_default().add(stall, span, RECENT_S);
         }
         self.recent_usage.add(self.last_usage, span, RECENT_S);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::claims::{Supply, claims};
 use crate::ewma::Ewma;
-use crate::lane::{AT_LIMIT, Lane, RECENT_S, Resource};
+use crate::lane::{AT_LIMIT, RECENT_S, Resource};
 use crate::pod::{Mode, Pod};
 use crate::share::{Bid, Kind, level, share};
 use crate::terms::Prices;
@@ -105,13 +105,16 @@ impl Node {
     /// must then cover [`Pod::unread`] too.
     pub fn skip(&self, pod: &mut Pod, elapsed: Duration) -> bool {
         let Some(host) = self.host else { return false };
-        let all = host.capacity.min(self.cpu);
-        let has_room = host.busy < AT_LIMIT * all && !self.is_contended;
         // On a short node a pod that wakes has its weight, until its use shows in the host's.
         let sleeps = self.is_weighted
             && pod.lanes[0].last_usage == 0.0
-            && self.unexplained < (1.0 - AT_LIMIT) * all;
-        (has_room || sleeps) && pod.skip(elapsed, host.busy, self.explained)
+            && self.unexplained < (1.0 - AT_LIMIT) * host.capacity.min(self.cpu);
+        (self.has_spare_cpu() || sleeps) && pod.skip(elapsed, host.busy, self.explained)
+    }
+
+    fn has_spare_cpu(&self) -> bool {
+        let has_room = |host: HostLoad| host.busy < AT_LIMIT * host.capacity.min(self.cpu);
+        !self.is_contended && self.host.is_some_and(has_room)
     }
 
     /// Charges every pod for the `elapsed` time and its recorded samples, and sets the next limits.
@@ -144,13 +147,15 @@ impl Node {
                 let bid = |place: &Place| bid(pods[place.1].as_ref(), place.2, claim(lane(place)));
                 bids.extend(places.iter().map(bid));
             }
-            share(&mut bids, supply.capacity);
+            share(&mut bids, supply.capacity, resource == Resource::Cpu && self.has_spare_cpu());
             for (&(_, pod, lane), bid) in places.iter().zip(&bids) {
                 pods[pod].as_mut().take_limit(lane, bid, supply.is_fair);
             }
             if resource == Resource::Cpu {
-                let is_cut = |pod: &Pod| pod.pays_for_use() && pod.lanes[0].cut;
-                self.is_contended = pods.iter().map(AsRef::as_ref).any(is_cut);
+                let is_cut = |(place, bid): (&Place, &Bid)| {
+                    bid.kind == Kind::Open && pods[place.1].as_ref().lanes[0].cut
+                };
+                self.is_contended = places.iter().zip(&bids).any(is_cut);
             } else {
                 guarantee(places, &bids, pods);
             }
@@ -170,7 +175,7 @@ impl Node {
                 other => Bid { kind: Kind::Held, limit: limits[pod][lane], ..other },
             };
             let mut bids: Vec<Bid> = places.iter().map(resting_bid).collect();
-            share(&mut bids, self.supply(places[0].0).capacity);
+            share(&mut bids, self.supply(places[0].0).capacity, false);
             for (&(_, pod, lane), bid) in places.iter().zip(bids) {
                 limits[pod][lane] = bid.limit;
             }
@@ -208,22 +213,21 @@ fn bid(pod: &Pod, lane: usize, claim: f64) -> Bid {
     Bid { weight, kind, limit: lane.asked, claim }
 }
 
-/// Sets what each pod of one GPU is sure of: what its income buys, as far as that fits beside the
-/// same for the others. It does not follow their use, since each change rewrites a scheduler's file.
+/// Sets what each pod of one GPU is sure of: a limit that it pays for, or else what its income buys of
+/// the rest. That does not follow their use, since each change rewrites a scheduler's file.
 fn guarantee<P: AsRef<Pod> + AsMut<Pod>>(places: &[Place], bids: &[Bid], pods: &mut [P]) {
-    let bought = |pod: &Pod, lane: &Lane, bid: &Bid| match bid.kind {
-        Kind::Open => (pod.terms().reservation.get() / lane.price).min(lane.ceiling),
-        Kind::Held | Kind::Paused => lane.limit,
+    let bought = |pod: &Pod, lane: usize| {
+        (pod.terms().reservation.get() / pod.lanes[lane].price).min(pod.lanes[lane].ceiling)
     };
-    let claims = places.iter().zip(bids).map(|(&(_, pod, lane), bid)| {
-        let pod = pods[pod].as_ref();
-        (bought(pod, &pod.lanes[lane], bid), bid.weight)
-    });
-    let level = level(claims, 100.0);
-    for (&(_, pod, lane), bid) in places.iter().zip(bids) {
+    let all = places.iter().zip(bids);
+    let held: f64 = bids.iter().filter(|bid| bid.kind != Kind::Open).map(|bid| bid.limit).sum();
+    let open = all.clone().filter(|(_, bid)| bid.kind == Kind::Open);
+    let claims = open.map(|(&(_, pod, lane), bid)| (bought(pods[pod].as_ref(), lane), bid.weight));
+    let level = level(claims, 100.0 - held);
+    for (&(_, pod, lane), bid) in all {
         let pod = pods[pod].as_mut();
-        let sure = bought(pod, &pod.lanes[lane], bid).min(level * bid.weight);
+        let sure = bought(pod, lane).min(level * bid.weight);
         let lane = &mut pod.lanes[lane];
-        lane.guaranteed = sure.min(lane.limit);
+        lane.guaranteed = if bid.kind == Kind::Open { sure.min(lane.limit) } else { lane.limit };
     }
 }

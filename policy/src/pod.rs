@@ -139,12 +139,10 @@ impl Pod {
         }
         let rise = terms.reservation.get() / self.terms.reservation.get();
         let held: Vec<f64> = self.lanes.iter().map(Lane::asked).collect();
-        // A larger bank does not bring back what the old one has lost since the pod was read.
-        let lost = (self.ledger.queue + self.unread.earned - self.terms.bank_tokens()).max(0.0);
-        self.unread.earned -= lost;
-        self.ledger.earned += lost;
         (self.terms, self.raised) = (terms, rise > 1.0);
-        self.ledger.queue = self.ledger.queue.min(self.terms.bank_tokens());
+        // Savings that a smaller bank loses may have been spent since the pod was read.
+        self.ledger.queue =
+            self.ledger.queue.min(self.terms.bank_tokens() + self.unread.most_spent);
         self.start_over();
         if self.raised && self.mode == Mode::Paused {
             // Its use since the pause would split the tokens anew, and lower one limit.
@@ -208,7 +206,8 @@ impl Pod {
 
     /// The account. Under `kuscale` the queue is that policy's own.
     pub fn ledger(&self) -> Ledger {
-        Ledger { queue: self.policy.own_queue().unwrap_or(self.ledger.queue), ..self.ledger }
+        let saved = self.ledger.queue.min(self.terms.bank_tokens());
+        Ledger { queue: self.policy.own_queue().unwrap_or(saved), ..self.ledger }
     }
 
     /// The smallest reservation that would have covered the pod's busiest minute so far.
@@ -289,13 +288,18 @@ impl Pod {
         for lane in &mut self.lanes {
             let (charge, usage) = lane.bill(elapsed, pays_for_use);
             let held = lane.price * lane.limit * elapsed;
-            paid += if self.mode == Mode::Observed { charge.min(held) } else { charge };
+            paid += match self.mode {
+                Mode::Observed if pays_for_use => charge.min(held),
+                Mode::Observed => held,
+                _ => charge,
+            };
             used += usage;
         }
-        // The use may all have come at the end, so income that a full bank lost before cannot pay for it.
         let (income, bank) = (self.terms.reservation.get(), self.terms.bank_tokens());
-        self.ledger.settle(unread.earned, 0.0, 0.0, bank);
-        self.ledger.settle(income * tick, paid, used, bank);
+        let earlier = (paid * (1.0 - tick / elapsed)).min(unread.most_spent);
+        self.ledger.earned += unread.earned - unread.kept;
+        self.ledger.settle(unread.kept, earlier, 0.0, bank);
+        self.ledger.settle(income * tick, paid - earlier, used, bank);
 
         self.age += elapsed;
         self.minute.add(used / elapsed, elapsed, MINUTE_S);
@@ -327,7 +331,7 @@ impl Pod {
                 own => own.unwrap_or_default().as_secs_f64().max(self.tick).max(tick),
             },
             income: self.terms.reservation.get(),
-            queue: self.ledger.queue - unknown - self.most_spent_unread(),
+            queue: self.ledger.queue - unknown - self.unread.most_spent,
             repaying: self.repaying,
         }
     }

@@ -42,8 +42,9 @@ pub fn level(claims: impl Iterator<Item = (f64, f64)> + Clone, capacity: f64) ->
     f64::INFINITY
 }
 
-/// Cuts limits and claims until they fit `capacity`.
-pub(crate) fn share(bids: &mut [Bid], capacity: f64) {
+/// Cuts limits and claims until they fit `capacity`. If that is known to have room, whatever the
+/// claims say, open limits stay so.
+pub(crate) fn share(bids: &mut [Bid], capacity: f64, has_room: bool) {
     let sure = capacity / bids.iter().map(|bid| bid.weight).sum::<f64>();
     for bid in bids.iter_mut() {
         bid.cut_to(if bid.kind == Kind::Paused { sure } else { f64::INFINITY });
@@ -53,6 +54,9 @@ pub(crate) fn share(bids: &mut [Bid], capacity: f64) {
     let held_level = level(bids.iter().map(held), capacity);
     bids.iter_mut().filter(|bid| bid.kind == Kind::Held).for_each(|bid| bid.cut_to(held_level));
 
+    if has_room {
+        return;
+    }
     // What a held limit leaves unused is there for the others.
     let open_level = level(bids.iter().map(|bid| (bid.claim, bid.weight)), capacity);
     let is_over = |bid: &&mut Bid| bid.kind == Kind::Open && bid.claim > open_level * bid.weight;

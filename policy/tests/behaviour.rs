@@ -182,6 +182,28 @@ fn time_in_which_a_pod_was_not_read_earns_the_income_of_that_time() {
 }
 
 #[test]
+fn a_smaller_bank_leaves_no_debt_for_use_that_the_old_income_paid_for() {
+    let mut world = World::new(3200.0).with_tenant(terms(800.0), Gpu::None, full);
+    world.hold(0.9, &[[800.0, 0.0]]);
+    assert!(!world.pod(0).unread().is_zero());
+    world.reserve(0, 10.0);
+    world.hold(0.1, &[IDLE]);
+    assert_near(world.pod(0).ledger().queue, 550.0, 50.0);
+}
+
+#[test]
+fn a_neighbour_that_has_just_stopped_holds_nobody_back() {
+    for (first, second) in [([160.0, 0.0], [120.0, 0.0]), ([0.0, 80.0], [0.0, 90.0])] {
+        let mut world = World::new(200.0)
+            .with_tenant(terms(150.0), Gpu::Metered, full)
+            .with_tenant(terms(50.0), Gpu::Metered, full);
+        world.hold(2.5, &[first, IDLE]);
+        let got = world.hold(1.0, &[IDLE, second]);
+        (0..2).for_each(|lane| assert_near(got[1][lane], second[lane], 1e-6));
+    }
+}
+
+#[test]
 fn unrelated_resources_recover_from_a_skewed_split() {
     let mut world = World::new(800.0).with(terms(200.0), Gpu::Metered);
     world.coupled[0] = false;
@@ -245,6 +267,10 @@ fn a_gpus_guarantee_is_what_the_income_buys_as_far_as_that_fits() {
     world.hold(5.0, &[IDLE; 2]);
     assert_near(world.pod(0).lanes()[1].guaranteed(), 10.0, 1e-6);
     assert_near(world.pod(1).lanes()[1].guaranteed(), 90.0, 1e-6);
+    world = world.with(fixed(300.0, 10.0), Gpu::Blind);
+    world.hold(1.0, &[IDLE; 3]);
+    assert_near(world.pod(2).lanes()[1].guaranteed(), 90.0, 1e-6);
+    assert_near(world.pod(1).lanes()[1].guaranteed(), 9.0, 1e-6);
 }
 
 #[test]

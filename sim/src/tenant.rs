@@ -254,7 +254,8 @@ impl Tenant {
     /// Hands the counters to the controller, unless the agent would not read them yet.
     pub(crate) fn end_tick(&mut self, node: &Node, tick: Duration) {
         self.finish = self.work.is_done().then_some(self.age);
-        let may_skip = self.finish.is_none() && self.gpu_counters.used == 0.0;
+        let may_skip =
+            self.finish.is_none() && self.gpu_counters.used + self.gpu_counters.throttled == 0.0;
         if may_skip && self.pod_mut().is_some_and(|pod| node.skip(pod, tick)) {
             return;
         }

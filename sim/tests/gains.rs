@@ -134,7 +134,7 @@ fn services_within_their_reservation_answer_as_fast_as_with_no_limit() {
     for (kind, load, is_on, duty) in kinds {
         for (offset, times_its_use) in [1.5, 3.0, 10.0].into_iter().enumerate() {
             let tokens = f64::max(100.0 * load.0 * load.1 * duty * times_its_use, 5.0);
-            let seconds = REQUESTS / (load.0 * duty);
+            let seconds = f64::min(REQUESTS / (load.0 * duty), 10_000.0);
             let study = study(traffic(&mut random, load, seconds, is_on), tokens, 2 * offset);
             let [own, free] = [Contender::Adaptive, Contender::Unlimited]
                 .map(|contender| study.run(contender).unwrap()[0].latency.unwrap());

@@ -3,31 +3,57 @@
 use super::{Cgroup, files};
 use crate::error::Result;
 
+const SHARES_RANGE: (f64, f64) = (2.0, 262_144.0);
+const WEIGHT_RANGE: (f64, f64) = (1.0, 10_000.0);
+
 impl Cgroup {
-    /// The file, the weight of a core as kubelet gives it, and the kernel's range.
-    fn weight_scale(&self) -> (&'static str, f64, (f64, f64)) {
-        match self {
-            Self::V1 { .. } => ("cpu.shares", 1024.0, (2.0, 262_144.0)),
-            Self::V2 { .. } => ("cpu.weight", 100.0, (1.0, 10_000.0)),
-        }
+    fn weight_file(&self) -> &'static str {
+        if self.is_v2() { "cpu.weight" } else { "cpu.shares" }
     }
 
-    /// The weight of a CPU request of `cores`.
+    /// The weight of `cores`. One core has the default weight, but among kubelet's pods on v2, where
+    /// it maps the one version's range onto the other's.
     #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is clamped")]
-    pub(crate) fn weight_of(&self, cores: f64) -> u64 {
-        let (_, per_core, (least, most)) = self.weight_scale();
-        (cores * per_core).round().clamp(least, most) as u64
+    pub(crate) fn weight_of(&self, cores: f64, under_kubelet: bool) -> u64 {
+        let ((least, most), (low, high)) = (SHARES_RANGE, WEIGHT_RANGE);
+        let shares = (1024.0 * cores).round().clamp(least, most);
+        (match self {
+            Self::V1 { .. } => shares,
+            Self::V2 { .. } if under_kubelet => {
+                low + (shares - least) * (high - low) / (most - least)
+            }
+            Self::V2 { .. } => (100.0 * cores).round().clamp(low, high),
+        }) as u64
     }
 
     pub(crate) fn weight(&self) -> Result<u64> {
-        files::read(self.dir().join(self.weight_scale().0), files::number)
+        files::read(self.dir().join(self.weight_file()), files::number)
     }
 
-    /// Writes the weight, unless the cgroup has it.
     pub(crate) fn set_weight(&self, weight: u64) -> Result<()> {
-        if self.weight()? == weight {
-            return Ok(());
-        }
-        files::write(self.dir(), self.weight_scale().0, &weight.to_string())
+        files::write(self.dir(), self.weight_file(), &weight.to_string())
+    }
+
+    /// Gives the cgroup its `own` weight, unless something has changed the one that it was `given`.
+    pub(crate) fn restore_weight(&self, [given, own]: [u64; 2]) -> Result<()> {
+        if self.weight()? == given { self.set_weight(own) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_core_weighs_what_it_does_for_the_cgroups_siblings() {
+        let v1 = Cgroup::V1 { cpu: "/a".into(), cpuacct: "/a".into() };
+        let v2 = Cgroup::V2 { dir: "/a".into() };
+        let weights = |cores| {
+            [v1.weight_of(cores, true), v2.weight_of(cores, true), v2.weight_of(cores, false)]
+        };
+        assert_eq!(
+            [1.0, 1e-5, 1e8].map(weights),
+            [[1024, 39, 100], [2, 1, 1], [262_144, 10_000, 10_000]]
+        );
     }
 }

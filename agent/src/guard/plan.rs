@@ -26,8 +26,8 @@ pub(crate) struct Fallback {
     pub(crate) cgroup: Cgroup,
     pub(crate) identity: u64,
     pub(crate) cpu: Option<Bandwidth>,
-    /// Its own CPU weight. Resting limits fit the node, so they need no other.
-    pub(crate) weight: Option<u64>,
+    /// The CPU weight that it was given, and its own. Resting limits fit the node, so they need no weight.
+    pub(crate) weights: Option<[u64; 2]>,
     /// With the limit in percent.
     pub(crate) gpu: Option<(GpuSource, f64)>,
     pub(crate) created: Option<Created>,
@@ -41,7 +41,7 @@ impl Fallback {
             return Ok(());
         }
         let limited = cpu.restore(limit);
-        limited.and(self.weight.map_or(Ok(()), |weight| self.cgroup.set_weight(weight)))
+        limited.and(self.weights.map_or(Ok(()), |weights| self.cgroup.restore_weight(weights)))
     }
 
     pub(super) fn write_gpu(&self) -> Result<()> {

@@ -26,7 +26,7 @@ impl Managed {
             cgroup: record.cgroup.clone(),
             identity: record.identity,
             cpu: (!record.cpu_left_alone()).then_some(cpu),
-            weight: self.weight_to_give_back(),
+            weights: self.weights_to_swap(),
             gpu: record
                 .gpu
                 .as_ref()

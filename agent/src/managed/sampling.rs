@@ -39,7 +39,11 @@ impl Managed {
     pub(crate) fn sample(&mut self, elapsed: Duration, node: &Node, numbers: &mut GpuNumbers) {
         let gpus = self.read_gpus(numbers);
         let is_idle = |meter: &Meter| {
-            gpus.iter().any(|gpu| gpu.id == meter.id && meter.used.stands_at(gpu.used))
+            gpus.iter().any(|gpu| {
+                gpu.id == meter.id
+                    && meter.used.stands_at(gpu.used)
+                    && gpu.throttled.is_none_or(|total| meter.throttled.stands_at(total))
+            })
         };
         // Only a read shows that a unit has stopped, and it must be taken up again as soon as it starts.
         let may_wait = self.record.unit.is_none() && self.meters[1..].iter().all(is_idle);

@@ -4,64 +4,52 @@ use ration_policy::Mode;
 
 use super::Managed;
 
-/// What Ration has done to a pod's weight.
-#[derive(Debug, Default)]
-pub(super) struct Weight {
-    /// What the cgroup holds, as far as is known.
-    held: Option<u64>,
-    /// What the kernel has refused, as it does for an idle cgroup. That is not tried again.
-    refused: Option<u64>,
-}
-
 impl Managed {
     /// The weight of a CPU request that costs as much as the reservation.
     fn earned_weight(&self) -> u64 {
         let percent = self.record.income().get() / self.pod.prices().cpu();
-        self.record.cgroup.weight_of(percent / 100.0)
+        self.record.cgroup.weight_of(percent / 100.0, self.record.kubernetes.is_some())
     }
 
-    fn can_be_weighed(&self) -> bool {
-        self.pod.pays_for_use() && self.pod.mode() == Mode::Steered && !self.record.cpu_left_alone()
-    }
-
-    /// The pod's own weight, if it has another or may be given one at any moment.
-    pub(super) fn weight_to_give_back(&self) -> Option<u64> {
-        let own = self.record.original_weight?;
-        (self.can_be_weighed() || self.weight.held != Some(own)).then_some(own)
+    /// The weight that Ration has given the pod and the pod's own, if they differ.
+    pub(crate) fn weights_to_swap(&self) -> Option<[u64; 2]> {
+        Some([self.weight, self.record.original_weight?]).filter(|[given, own]| given != own)
     }
 
     /// Takes a weight that an earlier agent left as Ration's, and any other as the pod's own.
     pub(super) fn resume_weight(&mut self) {
-        self.weight.held = Some(self.earned_weight());
+        self.weight = self.earned_weight();
         self.check_weight();
     }
 
     /// A weight that something else has written, as kubelet does on a resize, is the pod's own from now on.
     pub(super) fn check_weight(&mut self) {
-        if let (Some(own), Ok(found)) =
-            (&mut self.record.original_weight, self.record.cgroup.weight())
-            && self.weight.held.replace(found) != Some(found)
+        if let Some(own) = &mut self.record.original_weight
+            && let Ok(found) = self.record.cgroup.weight()
+            && std::mem::replace(&mut self.weight, found) != found
         {
-            (*own, self.weight.refused) = (found, None);
+            *own = found;
         }
     }
 
     /// Gives the pod the weight of its reservation if it has `neighbours`, or else its own. Returns
-    /// whether it has the one that it should.
+    /// whether that went well. If not, as for an idle cgroup, limits alone keep the shares.
     pub(crate) fn weigh(&mut self, neighbours: bool) -> bool {
-        let is_weighed = neighbours && self.can_be_weighed();
-        let Some(own) = self.record.original_weight.filter(|_| self.pod.mode() != Mode::Observed)
-        else {
-            return !is_weighed;
+        let is_weighed = neighbours
+            && self.pod.pays_for_use()
+            && self.pod.mode() == Mode::Steered
+            && !self.record.cpu_left_alone();
+        let wanted = |pod: &Self| {
+            let own = pod.record.original_weight.filter(|_| pod.pod.mode() != Mode::Observed)?;
+            Some(if is_weighed { pod.earned_weight() } else { own })
         };
-        let wanted = if is_weighed { self.earned_weight() } else { own };
-        if ![self.weight.held, self.weight.refused].contains(&Some(wanted)) {
+        if wanted(self).is_some_and(|wanted| wanted != self.weight) {
             self.check_weight();
-            let wanted = self.record.original_weight.filter(|_| !is_weighed).unwrap_or(wanted);
-            let written = self.record.cgroup.set_weight(wanted).is_ok();
-            *(if written { &mut self.weight.held } else { &mut self.weight.refused }) =
-                Some(wanted);
         }
-        !is_weighed || self.weight.held == Some(wanted)
+        let Some(wanted) = wanted(self) else { return !is_weighed };
+        if wanted != self.weight && self.record.cgroup.set_weight(wanted).is_ok() {
+            self.weight = wanted;
+        }
+        wanted == self.weight
     }
 }

@@ -18,10 +18,14 @@ const NARROW_DEAD_BAND: f64 = 0.02;
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Unread {
     pub(super) time: Duration,
-    /// The income in that time. The reservation may have changed since.
+    /// The income in that time, and the part of it that the bank had room for. The use may all have
+    /// come at the end, so the rest cannot pay for it.
     pub(super) earned: f64,
+    pub(super) kept: f64,
     /// The CPU that the host has used meanwhile and no other pod accounts for, in percent-seconds.
     host_used: f64,
+    /// The price of that, or of the pod's limit and one refill if that is less.
+    pub(super) most_spent: f64,
     skips_this_tick: bool,
     must_be_read: bool,
 }
@@ -50,13 +54,6 @@ impl Pod {
         self.unread.must_be_read = true;
     }
 
-    /// A pod can have used no more than the host did, nor more than its limit and one refill.
-    pub(super) fn most_spent_unread(&self) -> f64 {
-        let cpu = &self.lanes[0];
-        let allowed = cpu.limit * (self.unread.time.as_secs_f64() + self.tick);
-        cpu.price * self.unread.host_used.min(allowed).max(0.0)
-    }
-
     /// The CPU that it has used in the coming tick for certain, in percent-seconds.
     pub(crate) fn used_this_tick(&self) -> f64 {
         let cpu = &self.lanes[0];
@@ -71,26 +68,33 @@ impl Pod {
         let is_plain = self.pays_for_use()
             && self.mode == Mode::Steered
             && self.terms.interval.is_none()
-            && self.lanes.iter().all(|lane| lane.enforced && lane.is_known());
+            && self.lanes.iter().all(|lane| lane.enforced && lane.is_known())
+            // Its last reading of a GPU stands as its claim on it.
+            && self.lanes[1..].iter().all(|gpu| gpu.last_usage == 0.0);
         if !is_plain || self.unread.must_be_read {
             return false;
         }
-        let before = self.unread;
-        self.unread.time += elapsed;
-        self.unread.earned += self.terms.reservation.get() * elapsed.as_secs_f64();
-        self.unread.host_used += busy * elapsed.as_secs_f64();
-        self.unread.host_used -= if before.time.is_zero() { 0.0 } else { explained };
-        let (income, queue) = (self.terms.reservation.get(), self.ledger.queue);
-        let seconds = self.unread.time.as_secs_f64();
+        let (income, queue, cpu) =
+            (self.terms.reservation.get(), self.ledger.queue, &self.lanes[0]);
+        let mut unread = Unread { skips_this_tick: true, ..self.unread };
+        unread.host_used += busy * elapsed.as_secs_f64();
+        unread.host_used -= if unread.time.is_zero() { 0.0 } else { explained };
+        unread.time += elapsed;
+        let seconds = unread.time.as_secs_f64();
+        unread.most_spent =
+            cpu.price * unread.host_used.min(cpu.limit * (seconds + self.tick)).max(0.0);
+        unread.earned = income * seconds;
+        unread.kept = unread.earned.min(self.terms.bank_tokens() - queue);
 
         let is_fresh = seconds + self.tick / 2.0 < LONGEST_GAP_S;
         let at_stake = (self.cost(|lane| lane.limit) - income).max(0.0) * self.tick;
-        let is_safe = queue - self.most_spent_unread() > at_stake;
-        let gained = self.unread.earned.min(self.terms.bank_tokens() - queue);
+        let is_safe = queue - unread.most_spent > at_stake;
         let is_settled = self.lanes.iter().all(|lane| lane.limit >= lane.ceiling)
-            || gained < DEAD_BAND * (queue + income * horizon(self.tick, &self.lanes));
+            || unread.kept < DEAD_BAND * (queue + income * horizon(self.tick, &self.lanes));
         let skips = is_fresh && is_safe && is_settled;
-        self.unread = if skips { Unread { skips_this_tick: true, ..self.unread } } else { before };
+        if skips {
+            self.unread = unread;
+        }
         skips
     }
 

@@ -85,8 +85,9 @@ fn weights_follow_reservations_and_are_given_back() {
         agent.launch(|_| ());
         assert!(weigh([30.0, 20.0, 100.0]));
     }
+    second.set_weight(55.0);
     agent.ration("remove --all").succeeds();
-    assert!(weigh([90.0, 100.0, 100.0]));
+    assert!(weigh([90.0, 55.0, 100.0]));
 }
 
 #[test]
@@ -161,7 +162,13 @@ fn floors_and_ceilings_bound_the_quota() {
     // A debt is run up behind the agent's back, and puts the pod on its floor.
     agent.ration("remove job").succeeds();
     agent.add(&group, "job --tokens 4 --cpu-floor 1.5").succeeds();
-    group.set_quota(-1);
+    agent.signal(Signal::SIGSTOP);
+    let enough = group.used() + 0.5;
+    wait_for(10.0, "a debt", || {
+        group.set_quota(-1);
+        group.used() > enough
+    });
+    agent.signal(Signal::SIGCONT);
     wait_for(10.0, "the floor", || group.bandwidth()[0] == 1500);
 }
 

@@ -6,6 +6,7 @@ use crate::latency::{collect, report, serve};
 use crate::{RUNS, interleaved};
 
 const WEIGHTS: &str = "weights and no limits";
+const APART: &str = "adaptive, not siblings";
 
 /// A pod with 150 tokens, and one with 50 and a full bank.
 struct Pair {
@@ -68,10 +69,13 @@ pub fn greedy_pair() {
 
 pub fn service_beside_batch() {
     println!("a service with 150 tokens and 5 ms of work every 23 ms, beside the same greedy pod");
-    let contenders = ["--policy adaptive", "--policy static", WEIGHTS];
-    let (mut latencies, mut batch) = (vec![Vec::new(); contenders.len()], [0.0; 3]);
+    let contenders = ["--policy adaptive", APART, "--policy static", WEIGHTS];
+    let (mut latencies, mut batch) = (vec![Vec::new(); contenders.len()], [0.0; 4]);
     for (index, contender) in contenders.iter().enumerate().cycle().take(RUNS * contenders.len()) {
-        let mut pair = Pair::under(contender, None);
+        let mut pair = match *contender {
+            APART => Pair::under("", Some([100.0; 2])),
+            _ => Pair::under(contender, None),
+        };
         pair.pods[1].start("spin 60 8");
         let service = serve(&mut pair.pods[0], "0.023 0 0.005 450");
         batch[index] += Group::measure([&pair.pods[1]], 10.0)[0] / RUNS as f64;
