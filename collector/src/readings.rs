@@ -91,6 +91,6 @@ mod tests {
             Signals::of(&pod(&shown, &[], prices), prices, None).unwrap().demand
         };
         let cases = [("open", "steered"), ("node-share", "steered"), ("node-share", "paused")];
-        assert_eq!(cases.map(demand), [0.25, 1.0, 0.25]);
+        assert_eq!(cases.map(|case| format!("{:.2}", demand(case))), ["0.25", "1.00", "0.25"]);
     }
 }

@@ -47,7 +47,7 @@ fn pods_on_one_gpu_share_it_by_their_reservations() {
     wait_for(5.0, "75% and 25%", || {
         (pods[0].1.limit() - 75.0).abs() < 1.5 && (pods[1].1.limit() - 25.0).abs() < 1.0
     });
-    assert_eq!(pods.each_ref().map(|(_, files)| files.read("gpu_request")), [750.0, 250.0]);
+    assert_eq!((pods[0].1.read("gpu_request"), pods[1].1.read("gpu_request")), (750.0, 250.0));
     agent
         .add(&Group::create(), &format!("third --tokens 5 {}", pods[0].1.flag()))
         .is_refused("already managed");

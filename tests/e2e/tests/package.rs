@@ -178,13 +178,13 @@ fn the_collector_runs_unprivileged() {
 
 /// It takes longer than the watchdog's patience, so it also shows that the collector feeds its own.
 fn the_watchdog_replaces_a_frozen_agent() {
-    sh("systemd-run --unit idle sleep 900; ration add idle --unit idle --tokens 24").succeeds();
-    wait_for_quota("idle", "1000");
+    sh("systemd-run --unit idle sleep 900; ration add idle --unit idle --tokens 24 --cpu-ceiling 60").succeeds();
+    wait_for_quota("idle", "60000");
     assert_eq!(property("ration-agent", "NRestarts"), "0");
     sh(&format!("kill -STOP {}", property("ration-agent", "MainPID"))).succeeds();
     wait_for_quota("idle", "24000");
     wait_for(40.0, "a restart", || property("ration-agent", "NRestarts") == "1");
-    wait_for_quota("idle", "1000");
+    wait_for_quota("idle", "60000");
     sleep(1.0);
     assert_eq!(
         ["ActiveState", "NRestarts"].map(|name| property("ration-collector", name)),

@@ -43,7 +43,7 @@ fn the_chart_works_on_a_real_cluster() {
         pods::a_container_restarts_under_a_quota_and_a_cpu_limit_is_left_alone,
         pods::annotations_set_terms_and_bad_ones_give_events,
         pods::a_static_pod_is_found,
-        pods::pods_of_different_classes_share_by_their_tokens,
+        pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests,
         pods::a_starved_pod_is_told_and_not_charged,
         collector::an_operator_reserves_from_outside_and_a_reader_cannot,
         collector::a_tenant_gets_nothing_and_an_agent_speaks_for_its_own_node,

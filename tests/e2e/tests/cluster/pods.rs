@@ -114,18 +114,22 @@ pub fn a_static_pod_is_found(cluster: &Cluster) {
     wait_for(60.0, "its end", || cluster.steered("static-test-node").is_null());
 }
 
-/// Kubelet gives the class of pods with no request next to no weight, so only limits can do this.
-pub fn pods_of_different_classes_share_by_their_tokens(cluster: &Cluster) {
-    let spinners = |count: u32| format!("for _ in $(seq {count}); do ({SPIN}) & done; wait");
-    let mut small = shell(&spinners(8), tokens(150));
-    small["resources"]["requests"] = json!({"cpu": "1"});
-    cluster.run(&cluster.pod("small", small));
-    cluster.run(&cluster.pod("large", shell(&spinners(2), tokens(450))));
-    let [large, small] = ["large", "small"].map(|name| cluster.cgroup(name));
-    wait_for(30.0, "its share", || small.limit() < 55.0);
-    assert_within(small.weight(), 150.0..=150.0);
-    assert_within(Group::measure([&small], 4.0)[0], 40.0..=56.0);
-    assert!(large.limit() > 140.0);
+pub fn pods_share_the_cpu_by_their_tokens_and_not_their_requests(cluster: &Cluster) {
+    let spinners = format!("for _ in $(seq 8); do ({SPIN}) & done; wait");
+    let [large, small] =
+        [("large", 450, "100m"), ("small", 150, "1")].map(|(name, income, cpu)| {
+            let mut container = shell(&spinners, tokens(income));
+            container["resources"]["requests"] = json!({"cpu": cpu});
+            cluster.run(&cluster.pod(name, container));
+            cluster.cgroup(name)
+        });
+    wait_for(30.0, "both run", || large.used() > 0.5 && small.used() > 0.5);
+    let weights = || format!("{} and {}", large.weight(), small.weight());
+    assert_eq!(weights(), "450 and 150");
+    let [large_use, small_use] = Group::measure([&large, &small], 4.0);
+    assert_within(large_use / (large_use + small_use), 0.70..=0.80);
+    cluster.ration("remove default/small").succeeds();
+    assert_eq!(weights(), "10 and 100");
 }
 
 pub fn a_starved_pod_is_told_and_not_charged(cluster: &Cluster) {
