@@ -143,6 +143,9 @@ impl From<&Terms> for SavedTerms {
 pub(crate) struct Account {
     /// That moment, on the monotonic clock.
     pub(crate) at_ns: u64,
+    /// How long before it the counters were read. The queue has that time's income, but not its use.
+    #[serde(default)]
+    pub(crate) unread_ns: u64,
     /// Whether steering stopped at that moment, so that the pod could spend no savings after it.
     #[serde(default)]
     pub(crate) is_final: bool,

@@ -182,6 +182,22 @@ fn time_in_which_a_pod_was_not_read_earns_the_income_of_that_time() {
 }
 
 #[test]
+fn the_income_of_unread_time_can_be_stored_as_far_as_the_bank_has_room() {
+    for (full_queue, saved) in [(false, 8.0), (true, 0.0)] {
+        let cpu = Bounds { floor: 1.0, ceiling: Some(10.0) };
+        let mut world =
+            World::new(800.0).with_tenant(Terms { cpu, ..terms(10.0) }, Gpu::None, |pod| {
+                pod.with_full_queue(full_queue)
+            });
+        // It is read at the first tick only.
+        world.hold(0.9, &[IDLE]);
+        let (read, stored) = (world.pod(0).ledger(), world.pod(0).ledger_with_unread_income());
+        assert_near(stored.earned - read.earned, 8.0, 1e-6);
+        assert_near(stored.queue - read.queue, saved, 1e-6);
+    }
+}
+
+#[test]
 fn a_smaller_bank_leaves_no_debt_for_use_that_the_old_income_paid_for() {
     let mut world = World::new(3200.0).with_tenant(terms(800.0), Gpu::None, full);
     world.hold(0.9, &[[800.0, 0.0]]);

@@ -25,11 +25,12 @@ impl Managed {
 
     /// Takes up the stored account, and bills for the time since.
     pub(super) fn resume_account(&mut self) {
-        let Account { at_ns, queue, earned, paid, used, .. } = self.record.account;
+        let Account { at_ns, unread_ns, queue, earned, paid, used, .. } = self.record.account;
         let away = Duration::from_nanos(now_ns().saturating_sub(at_ns));
+        let since_read = away + Duration::from_nanos(unread_ns);
         let used_since = |lane: usize| {
             let then = Duration::from_nanos(self.saved(lane)?.counter_ns?);
-            let grown = self.meters[lane].used.grown_since(then, away)?;
+            let grown = self.meters[lane].used.grown_since(then, since_read)?;
             Some(100.0 * grown.as_secs_f64() * self.pod.lanes()[lane].price())
         };
         let spent: f64 = (0..self.meters.len()).filter_map(used_since).sum();
@@ -60,8 +61,9 @@ impl Managed {
     pub(crate) fn catch_up(&mut self, away: Duration, numbers: &mut GpuNumbers) {
         let mut spent = 0.0;
         self.head_start = Duration::ZERO;
-        let (away, gpus) = (away + self.pod.take_unread(), self.read_gpus(numbers));
-        self.read(away, &gpus, |pod, lane, sample| {
+        let (unread, gpus) = (self.pod.take_unread(), self.read_gpus(numbers));
+        self.age += unread;
+        self.read(unread + away, &gpus, |pod, lane, sample| {
             spent += 100.0 * sample.used.as_secs_f64() * pod.lanes()[lane].price();
         });
         self.bill_absence(away, spent);
@@ -90,7 +92,7 @@ impl Managed {
 
     /// The record, with the account as it stands.
     pub(crate) fn to_record(&self) -> Record {
-        let Ledger { queue, earned, paid, used } = self.pod.ledger();
+        let Ledger { queue, earned, paid, used } = self.pod.ledger_with_unread_income();
         let resources =
             self.meters.iter().zip(self.pod.lanes()).map(|(meter, lane)| ResourceAccount {
                 id: meter.id.clone(),
@@ -103,11 +105,18 @@ impl Managed {
                 used_ns: nanos(meter.used.sum()),
                 long_run_percent: Some(lane.long_run_usage()),
             });
-        let read_at_ns = now_ns().saturating_sub(nanos(self.pod.unread()));
-        let (at_ns, age_seconds, resources) =
-            (read_at_ns, self.age.as_secs_f64(), resources.collect());
-        let account =
-            Account { at_ns, is_final: false, age_seconds, queue, earned, paid, used, resources };
+        let unread = self.pod.unread();
+        let account = Account {
+            at_ns: now_ns(),
+            unread_ns: nanos(unread),
+            is_final: false,
+            age_seconds: (self.age + unread).as_secs_f64(),
+            queue,
+            earned,
+            paid,
+            used,
+            resources: resources.collect(),
+        };
         Record { account, ..self.record.clone() }
     }
 }

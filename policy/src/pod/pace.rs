@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Mode, Pod};
 use crate::lane::{LONGEST_GAP_S, Lane, RECENT_S};
+use crate::ledger::Ledger;
 use crate::policies::horizon;
 use crate::share::{Bid, Kind};
 use crate::terms::PolicyKind;
@@ -44,8 +45,20 @@ impl Pod {
         self.unread.time
     }
 
-    /// The same, for a caller who bills that time in another way.
+    /// The account with the income of that time, for a caller who bills its use in another way.
+    pub fn ledger_with_unread_income(&self) -> Ledger {
+        let ledger = self.ledger();
+        let room = (self.terms.bank_tokens() - ledger.queue).max(0.0);
+        Ledger {
+            queue: ledger.queue + self.unread.kept.min(room),
+            earned: ledger.earned + self.unread.earned,
+            ..ledger
+        }
+    }
+
+    /// Credits that income, and returns the time whose use the caller must now bill.
     pub fn take_unread(&mut self) -> Duration {
+        self.ledger = self.ledger_with_unread_income();
         std::mem::take(&mut self.unread).time
     }
 

@@ -131,6 +131,14 @@ impl Agent {
             .unwrap_or_else(|| panic!("no pod {name}"))
     }
 
+    /// One pod, once its counters have next been read. Until then its figures may be a second old.
+    #[track_caller]
+    pub fn read_anew(&self, name: &str) -> Value {
+        let age = self.number(name, "/age_seconds");
+        wait_for(10.0, "a reading", || self.number(name, "/age_seconds") > age);
+        self.pod(name)
+    }
+
     /// A number in a pod's JSON, by a pointer such as `/cpu/limit_percent`.
     #[track_caller]
     pub fn number(&self, name: &str, pointer: &str) -> f64 {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use ration_e2e::*;
@@ -28,23 +29,60 @@ fn reservations_pauses_queues_and_original_limits_survive_a_kill() {
     let mut agent = Agent::start("");
     let (saver, paused) = (Group::create(), Group::create());
     saver.set_bandwidth([70_000, 50_000, 2000]);
-    agent.add(&saver, "saver --tokens 50").succeeds();
-    agent.add(&paused, "paused --tokens 10").succeeds();
+    agent.add(&saver, "saver --tokens 50 --bank 1h").succeeds();
+    agent.add(&paused, "paused --tokens 50").succeeds();
     agent.ration("pause paused").succeeds();
     wait_for(10.0, "savings", || agent.number("saver", "/queue_tokens") > 100.0);
+    // A paused pod is read at every tick, and this one came later, so it has saved less.
+    let least = agent.number("paused", "/queue_tokens");
     agent.ration("reserve saver 2").succeeds();
-    let saved = agent.number("saver", "/queue_tokens");
+    let since = Instant::now();
+    let most = agent.read_anew("saver")["queue_tokens"].as_f64().unwrap();
     agent.stop(Signal::SIGKILL);
 
     agent.launch(|_| ());
     assert_eq!(agent.pod("saver")["reservation"], 2.0);
-    assert_within(agent.number("saver", "/queue_tokens"), saved - 10.0..=saved + 10.0);
+    let queue = agent.number("saver", "/queue_tokens");
+    assert_within(queue, least..=most + 2.0 * since.elapsed().as_secs_f64());
     assert_eq!(agent.pod("paused")["state"], "paused");
     agent.ration("remove --all").succeeds();
     assert_eq!([saver.bandwidth(), paused.bandwidth()], [[70_000, 50_000, 2000], [-1, 100_000, 0]]);
     agent.stop(Signal::SIGKILL);
     agent.launch(|_| ());
     assert!(agent.pods().is_empty());
+}
+
+#[test]
+fn a_pod_that_is_seldom_read_loses_no_savings_to_a_stop_a_kill_or_a_freeze() {
+    needs_root!();
+    // On a busy host every pod is read at every tick.
+    let _cores = all_cores();
+    let mut agent = Agent::start("");
+    let (seldom, witness) = (Group::create(), Group::create());
+    // The witness comes later, here and at each start, so it has saved less. With an interval of its
+    // own it is read at every tick.
+    agent.add(&seldom, "seldom --tokens 50 --cpu-ceiling 2 --bank 1h").succeeds();
+    agent
+        .add(&witness, "witness --tokens 50 --cpu-ceiling 2 --bank 1h --interval 100ms")
+        .succeeds();
+    let queue = |agent: &Agent, name| agent.number(name, "/queue_tokens");
+    for signal in [Signal::SIGTERM, Signal::SIGKILL, Signal::SIGSTOP] {
+        let enough = queue(&agent, "witness") + 25.0;
+        wait_for(10.0, "savings", || queue(&agent, "witness") > enough);
+        // Any change stores every queue.
+        agent.ration("reserve witness 50").succeeds();
+        if signal == Signal::SIGSTOP {
+            agent.signal(signal);
+            sleep(1.0);
+            agent.signal(Signal::SIGCONT);
+        } else {
+            agent.stop(signal);
+            agent.launch(|_| ());
+        }
+        let least = queue(&agent, "witness");
+        let saved = agent.read_anew("seldom")["queue_tokens"].as_f64().unwrap();
+        assert!(saved >= least, "after {signal} it has {saved}, and the witness {least}");
+    }
 }
 
 #[test]
