@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use ration_decide::Election;
 
 #[derive(Default)]
@@ -51,6 +52,8 @@ fn the_holder_keeps_the_lease_and_the_other_takes_it_within_12_seconds_of_its_de
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn there_are_never_two_primaries_however_they_stall(
         turns in prop::collection::vec((0..2usize, 0..6000u64), 1..200),

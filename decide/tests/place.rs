@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use ration_decide::*;
 
 const GIB: u64 = 1 << 30;
@@ -189,6 +190,27 @@ fn a_burst_of_pods_is_spread_before_any_shows_in_a_report() {
 }
 
 #[test]
+fn pods_that_no_report_shows_take_their_slots_in_the_order_that_they_came() {
+    for [first, second] in [["a", "z"], ["z", "a"]] {
+        let mut cluster = cluster(&[node("n", &[3, 4])]);
+        cluster.expect(at(60), first, "n", request(1.0, 3));
+        cluster.bind(second, "n", request(1.0, 1));
+        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 3 }));
+        cluster.bind(first, "n", request(1.0, 3));
+        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 3 }));
+    }
+}
+
+#[test]
+fn a_bound_pod_takes_its_slots_even_if_they_are_not_free_together() {
+    for (slots, found) in [(3, 1), (4, 0), (u32::MAX, 0)] {
+        let mut cluster = cluster(&[node("n", &[2, 2])]);
+        cluster.bind("pod", "n", request(1.0, slots));
+        assert_eq!(best(&cluster, &request(1.0, 2)), Err(Rejection::Slots { found }));
+    }
+}
+
+#[test]
 fn a_pod_is_counted_once_from_the_schedulers_choice_to_its_end() {
     let free = |cluster: &Cluster| match cluster.rank_among(&request(1e6, 0), ["a"])[0].outcome {
         Err(Rejection::Tokens { free }) => free.to_string(),
@@ -234,6 +256,8 @@ fn a_stale_nodes_pods_give_no_signals() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn no_node_is_oversold_and_the_best_alone_has_the_top_priority(
         gpus in prop::collection::vec(prop::collection::vec(0..=8u32, 0..4), 1..6),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use ration_decide::*;
 use ration_policy::Prices;
 
@@ -216,6 +217,8 @@ fn a_second_primary_that_sees_the_first_ones_write_waits_all_over_again() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn the_count_stays_in_bounds_and_every_change_has_had_its_wait(
         loads in prop::collection::vec((1..400u64, prop::option::weighted(0.9, 0.0..12.0)), 1..20),

@@ -23,6 +23,8 @@ pub struct Cluster {
     homes: HashMap<String, String>,
     workloads: Workloads,
     observed: Duration,
+    /// How many bookings have been made.
+    turns: u64,
 }
 
 impl Cluster {
@@ -80,18 +82,18 @@ impl Cluster {
     /// Counts a pod on the node that the scheduler will most likely choose. The scheduler goes on to
     /// the next pod before it has bound this one.
     pub fn expect(&mut self, now: Duration, pod: &str, node: &str, request: Request) {
-        self.book(pod, node, Booking { request, stay: Stay::Expected(now + BINDING) });
+        self.book(pod, node, request, Stay::Expected(now + BINDING));
     }
 
     /// Counts a pod on its node whenever no report shows it there, until it is released.
     pub fn bind(&mut self, pod: &str, node: &str, request: Request) {
-        self.book(pod, node, Booking { request, stay: Stay::Bound });
+        self.book(pod, node, request, Stay::Bound);
     }
 
     /// The same for a pod that has yet to start. It may be idle for minutes while its image is pulled,
     /// so nothing is learnt from it.
     pub fn prepare(&mut self, pod: &str, node: &str, request: Request) {
-        self.book(pod, node, Booking { request, stay: Stay::Preparing });
+        self.book(pod, node, request, Stay::Preparing);
     }
 
     /// Whether any of these nodes counts a pod that the scheduler may yet put elsewhere.
@@ -101,7 +103,11 @@ impl Cluster {
         bookings.any(|booking| matches!(booking.stay, Stay::Expected(_)))
     }
 
-    fn book(&mut self, pod: &str, home: &str, booking: Booking) {
+    fn book(&mut self, pod: &str, home: &str, request: Request, stay: Stay) {
+        let before = self.nodes.get(home).and_then(|node| node.bookings.get(pod));
+        let here = before.filter(|booking| booking.stay != Stay::Left);
+        let booking = Booking { request, stay, turn: here.map_or(self.turns, |kept| kept.turn) };
+        self.turns += 1;
         self.release(pod);
         self.homes.insert(pod.to_owned(), home.to_owned());
         let node = self.nodes.entry(home.to_owned()).or_default();

@@ -29,6 +29,8 @@ pub(super) enum Stay {
 pub(super) struct Booking {
     pub(super) request: Request,
     pub(super) stay: Stay,
+    /// Later for each pod that comes to the node. Which GPU a pod gets depends on those before it.
+    pub(super) turn: u64,
 }
 
 #[derive(Debug, Default)]
@@ -123,13 +125,21 @@ impl Node {
                     }
                 }
             }
-            for (name, Booking { request, stay }) in &self.bookings {
-                if *stay != Stay::Left && !self.pods.contains_key(name) {
-                    room.admit(request, workloads.mix(&request.workload));
-                }
+            for Booking { request, .. } in self.unreported() {
+                room.admit(request, workloads.mix(&request.workload));
             }
             room
         });
+    }
+
+    /// The pods that no report shows yet, in the order that they came.
+    fn unreported(&self) -> Vec<&Booking> {
+        let mut bookings: Vec<_> = (self.bookings.iter())
+            .filter(|(name, booking)| booking.stay != Stay::Left && !self.pods.contains_key(*name))
+            .map(|(_, booking)| booking)
+            .collect();
+        bookings.sort_unstable_by_key(|booking| booking.turn);
+        bookings
     }
 
     fn room_without_load(&self, reading: &NodeReading) -> Room {

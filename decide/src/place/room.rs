@@ -64,18 +64,30 @@ impl Room {
         if missing > 0 { Err(Rejection::Slots { found: slots - missing }) } else { Ok(chosen) }
     }
 
+    /// Any free slots, up to this many, with the GPU of each.
+    fn any_slots(&self, mut missing: u32) -> Vec<(usize, u32)> {
+        let take = |(index, gpu): (usize, &Gpu)| {
+            let taken = gpu.free_slots.min(missing);
+            missing -= taken;
+            (taken > 0).then_some((index, taken))
+        };
+        self.gpus.iter().enumerate().filter_map(take).collect()
+    }
+
     fn mix_of(&self, request: &Request, known: Option<Mix>) -> Mix {
         let guess = || Mix::guess(request.tokens, request.gpu_slots > 0, self.prices);
         known.unwrap_or_else(guess).within(request.tokens, self.prices)
     }
 
-    /// Counts a pod that no report shows yet.
+    /// Counts a pod that no report shows yet. It has been sold its slots, whether or not they now
+    /// seem to be free together.
     pub(super) fn admit(&mut self, request: &Request, known: Option<Mix>) {
         let mix = self.mix_of(request, known);
         self.free_tokens -= request.tokens;
         self.free_memory_bytes = self.free_memory_bytes.saturating_sub(request.memory_bytes);
         self.cpu_load += mix.cpu;
-        let chosen = self.choose_gpus(request.gpu_slots).unwrap_or_default();
+        let slots = request.gpu_slots;
+        let chosen = self.choose_gpus(slots).unwrap_or_else(|_| self.any_slots(slots));
         for &(index, slots) in &chosen {
             self.gpus[index].free_slots -= slots;
             self.gpus[index].load += (mix.gpu / chosen.len() as f64).min(100.0);
