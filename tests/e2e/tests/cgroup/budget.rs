@@ -47,13 +47,19 @@ fn savings_and_threads_take_nothing_from_a_neighbour_under_another_parent() {
     let [mut large, mut small] = parents.each_ref().map(|parent| parent.child("pod"));
     agent.add(&large, &format!("large --tokens {}", 0.75 * cpu)).succeeds();
     agent.add(&small, &format!("small --tokens {} --full-queue", 0.25 * cpu)).succeeds();
-    small.start(&format!("spin 60 {}", cpu / 25.0));
+    small.start(&format!("spread {}", cpu / 25.0));
     wait_for(10.0, "the smaller takes the machine", || {
         Group::measure([&small], 0.3)[0] > 0.6 * cpu
     });
-    large.start(&format!("spin 60 {}", cpu / 100.0));
+    large.start(&format!("spread {}", cpu / 100.0));
     wait_for(20.0, "its share", || small.limit() < 0.27 * cpu);
-    let [large_use, small_use] = Group::measure([&large, &small], 4.0);
+    // The kernel takes the agent's time from the pod that it ranks lowest. Under emulation that is a
+    // tenth of a core, or more on a slow host.
+    let used = || [large.used() + cpu_seconds(agent.pid()), small.used()];
+    let before = used();
+    sleep(4.0);
+    let after = used();
+    let [large_use, small_use] = [0, 1].map(|at| after[at] - before[at]);
     assert_within(large_use / (large_use + small_use), 0.72..=0.78);
 }
 

@@ -2,6 +2,7 @@
 //!
 //! - `spin SECONDS THREADS`: uses all the CPU it gets. Prints its percentage of a core.
 //! - `jitter SECONDS`: the same on one thread, with short sleeps at random.
+//! - `spread THREADS`: spins until it is stopped, with its threads dealt out over the cores.
 //! - `burst IDLE CPU`: sleeps, then does that much CPU work. Prints how long the work took.
 //! - `alternate DIR ROUNDS CPU GPU`: real CPU work, then GPU work, in turn. The GPU is a model that
 //!   obeys and meters through KuScale's files in DIR. Prints how long it all took.
@@ -40,8 +41,8 @@ fn work(cpu: f64) {
     }
 }
 
-/// Keeps the calling thread on a core of its own. The kernel can take longer than a short phase
-/// lasts to part two threads that have woken on the same one.
+/// Keeps the calling thread on a core of its own. The kernel can leave two threads on the same one
+/// for most of a second while another is idle.
 fn take_core(index: usize) {
     let parents = sched_getaffinity(Pid::parent()).unwrap();
     let cores: Vec<usize> =
@@ -51,20 +52,27 @@ fn take_core(index: usize) {
     sched_setaffinity(Pid::from_raw(0), &own).unwrap();
 }
 
-/// Spins on `threads` cores for `width` seconds at each multiple of `period`.
-fn pulse(period: f64, width: f64, threads: usize) -> f64 {
+/// Repeats `step` for ever on `threads` threads, which take the cores in turn.
+fn on_cores(threads: usize, step: impl Fn() + Copy + Send) -> f64 {
     std::thread::scope(|scope| {
         for thread in 0..threads {
             scope.spawn(move || {
                 take_core(thread);
                 loop {
-                    sleep(period - now() % period);
-                    while now() % period < width {}
+                    step();
                 }
             });
         }
     });
     unreachable!("the threads never end")
+}
+
+/// Spins on `threads` cores for `width` seconds at each multiple of `period`.
+fn pulse(period: f64, width: f64, threads: usize) -> f64 {
+    on_cores(threads, || {
+        sleep(period - now() % period);
+        while now() % period < width {}
+    })
 }
 
 /// Runs `step` for `seconds`, and returns the process's use in percent of a core.
@@ -107,6 +115,7 @@ fn main() {
     let count = |at: usize| args[at].parse::<usize>().unwrap();
     let result = match args[0].as_str() {
         "spin" => share_while(number(1), count(2), |_| work(0.001)),
+        "spread" => on_cores(count(1), || work(0.001)),
         "jitter" => share_while(number(1), 1, |random| {
             work(0.002 + 0.03 * random.f64());
             sleep(0.03 * random.f64());
