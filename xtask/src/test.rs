@@ -10,6 +10,8 @@ use crate::{as_root, cargo, run, run_as_root};
 /// The cluster's suite mostly waits, so these, which measure no shares, run beside it.
 const PATIENT: [&str; 3] = ["collector", "endurance", "package"];
 const CLUSTER: &str = "cluster";
+/// The one test of that suite that needs the cores to itself.
+const QUIET: &str = "on_a_quiet_host";
 
 /// Does both at once, and both to the end.
 fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -58,8 +60,9 @@ pub fn test(arguments: &[String]) -> Result<()> {
     let alone =
         suites.iter().filter(|suite| *suite != CLUSTER && !PATIENT.contains(&suite.as_str()));
     let first = run(test(&["--lib", "--bins"]).args(alone.flat_map(|suite| ["--test", suite])));
+    let quiet = run(&mut test(&["--test", CLUSTER, "--", QUIET]));
     let rest = both(
-        || run(&mut test(&["--test", CLUSTER])),
+        || run(&mut test(&["--test", CLUSTER, "--", "--skip", QUIET])),
         || {
             let patient =
                 run(&mut yielding(&test(PATIENT.map(|suite| ["--test", suite]).as_flattened())));
@@ -68,5 +71,5 @@ pub fn test(arguments: &[String]) -> Result<()> {
             patient.and(extra.unwrap_or(Ok(())))
         },
     );
-    first.and(rest).and(run(&mut test(&["--doc"])))
+    first.and(quiet).and(rest).and(run(&mut test(&["--doc"])))
 }

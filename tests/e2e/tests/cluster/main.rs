@@ -19,31 +19,23 @@ use std::path::Path;
 use std::time::Instant;
 
 use cluster::Cluster;
-use ration_e2e::{have, have_programs, have_root};
+use ration_e2e::{all_cores, have, have_programs, have_root};
+
+type Check = fn(&Cluster);
 
 macro_rules! checks {
-    ($($check:path),* $(,)?) => { [$((stringify!($check), $check as fn(&Cluster))),*] };
+    ($($check:path),* $(,)?) => { [$((stringify!($check), $check as Check)),*] };
 }
 
 #[test]
 fn the_chart_works_on_a_real_cluster() {
-    let on_v1 = Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists();
-    if !(have_root()
-        && have("a cgroup v1 host", on_v1)
-        && have_programs(&["helm", "musl-gcc", "curl"]))
-    {
-        return;
-    }
-    let chosen = std::env::var("CLUSTER_CHECKS").unwrap_or_default();
-    let cluster = Cluster::start();
-    let checks = checks![
+    run(&checks![
         lifecycle::the_node_sells_its_cpu_and_gpus_from_an_unprivileged_agent,
         pods::a_busy_pod_is_held_to_its_tokens_from_the_start,
         pods::the_scheduler_and_quotas_count_tokens,
         pods::a_container_restarts_under_a_quota_and_a_cpu_limit_is_left_alone,
         pods::annotations_set_terms_and_bad_ones_give_events,
         pods::a_static_pod_is_found,
-        pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests,
         pods::a_starved_pod_is_told_and_not_charged,
         collector::an_operator_reserves_from_outside_and_a_reader_cannot,
         collector::a_tenant_gets_nothing_and_an_agent_speaks_for_its_own_node,
@@ -65,11 +57,34 @@ fn the_chart_works_on_a_real_cluster() {
         lifecycle::an_upgrade_rests_pods_and_an_uninstall_frees_them,
         modes::observing_changes_nothing_and_shows_what_pods_need,
         modes::kuscale_manifests_get_the_first_gpu,
-    ];
-    let mut failed = Vec::new();
-    for (name, check) in
-        checks.into_iter().filter(|(name, _)| chosen.split(',').any(|word| name.contains(word)))
+    ]);
+}
+
+/// The kernel keeps to weights only roughly while other work takes most of the CPU, so `cargo xtask
+/// test` knows this test by its name, and runs nothing beside it.
+#[test]
+fn on_a_quiet_host() {
+    run(&checks![pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests]);
+}
+
+fn run(checks: &[(&str, Check)]) {
+    let on_v1 = Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists();
+    if !(have_root()
+        && have("a cgroup v1 host", on_v1)
+        && have_programs(&["helm", "musl-gcc", "curl"]))
     {
+        return;
+    }
+    let chosen = std::env::var("CLUSTER_CHECKS").unwrap_or_default();
+    let is_chosen = |name: &str| chosen.split(',').any(|word| name.contains(word));
+    let checks: Vec<_> = checks.iter().filter(|(name, _)| is_chosen(name)).collect();
+    if checks.is_empty() {
+        return;
+    }
+    let _cores = all_cores();
+    let cluster = Cluster::start();
+    let mut failed = Vec::new();
+    for (name, check) in checks {
         let start = Instant::now();
         let passed = catch_unwind(AssertUnwindSafe(|| check(&cluster))).is_ok();
         let verdict = if passed { "ok" } else { "FAILED" };
