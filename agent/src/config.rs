@@ -5,8 +5,8 @@ mod sources;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ration_api::Selector;
 use ration_policy::{Bounds, PolicyKind, Prices, Reservation, Terms};
-use ration_serve::Selector;
 use serde::Deserialize;
 
 use crate::admission::check_name;
@@ -112,7 +112,7 @@ impl Default for ShimConfig {
         Self {
             install_dir: None,
             block_on_sync: false,
-            lease: ration_channel::BrokerSettings::default().lease,
+            lease: ration_shim_protocol::BrokerSettings::default().lease,
         }
     }
 }

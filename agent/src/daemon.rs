@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use ration_api::{LARGEST_REQUEST_BYTES, api_routes, keep_systemd_informed};
 use ration_proto::v1::agent_service_server::{AgentServiceServer, SERVICE_NAME};
-use ration_serve::{LARGEST_REQUEST_BYTES, api_routes, keep_systemd_informed};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnixListenerStream;

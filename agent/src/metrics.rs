@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ration_serve::{Gate, Listener, ServerTls, metrics_route};
+use ration_api::{Gate, Listener, ServerTls, metrics_route};
 use serde::Deserialize;
 
 use crate::agent::Agent;

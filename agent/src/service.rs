@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use ration_api::{Action, Fleet, Gate, Identity, NodeView};
 use ration_proto::v1::agent_service_server::AgentService;
 use ration_proto::v1::{self as api};
-use ration_serve::{Action, Fleet, Gate, Identity, NodeView};
 use tonic::codegen::http::{Extensions, HeaderMap};
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status};

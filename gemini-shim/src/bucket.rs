@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ration_channel::clock::MS;
-use ration_channel::control::Share;
+use ration_shim_protocol::clock::MS;
+use ration_shim_protocol::control::Share;
 
 use crate::gpu::View;
 

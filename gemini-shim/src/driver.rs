@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ration_channel::Uuid;
+use ration_shim_protocol::Uuid;
 
 use crate::lookup::real_dlsym;
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ration_channel::clock::US;
+use ration_shim_protocol::clock::US;
 
 use crate::driver::Handle;
 

@@ -3,9 +3,9 @@
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ration_channel::clock::{MS, SECOND, US};
-use ration_channel::control::Lease;
-use ration_channel::usage::CLAIM_LIFE;
+use ration_shim_protocol::clock::{MS, SECOND, US};
+use ration_shim_protocol::control::Lease;
+use ration_shim_protocol::usage::CLAIM_LIFE;
 
 use crate::gpu::{Gpu, View};
 use crate::queue::{LaneId, Queue};

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ration_channel::control::{Lease, Share, Terms};
-use ration_channel::link::Link;
-use ration_channel::usage::{Account, Process};
-use ration_channel::{Uuid, clock};
+use ration_shim_protocol::control::{Lease, Share, Terms};
+use ration_shim_protocol::link::Link;
+use ration_shim_protocol::usage::{Account, Process};
+use ration_shim_protocol::{Uuid, clock};
 
 use crate::driver::{self, Device, Handle, NOT_PERMITTED, Status};
 use crate::estimates::Estimates;

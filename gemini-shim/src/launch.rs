@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ration_channel::clock::{self, MS};
+use ration_shim_protocol::clock::{self, MS};
 
 use crate::driver::{self, Handle, PER_THREAD_STREAM, SUCCESS, Status};
 use crate::estimates::Key;

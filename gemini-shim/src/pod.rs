@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ration_channel::clock::SECOND;
-use ration_channel::link::{Knock, Link};
-use ration_channel::{DEFAULT_DIR, DIR_VARIABLE, NO_GPU_DIR, TERMS_FILE};
+use ration_shim_protocol::clock::SECOND;
+use ration_shim_protocol::link::{Knock, Link};
+use ration_shim_protocol::{DEFAULT_DIR, DIR_VARIABLE, NO_GPU_DIR, TERMS_FILE};
 
 use crate::{lock, watcher};
 

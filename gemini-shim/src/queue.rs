@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ration_channel::clock::{MS, US};
-use ration_channel::control::Lease;
-use ration_channel::usage::{CLAIM_LIFE, Forecast};
+use ration_shim_protocol::clock::{MS, US};
+use ration_shim_protocol::control::Lease;
+use ration_shim_protocol::usage::{CLAIM_LIFE, Forecast};
 
 use crate::bucket;
 use crate::driver::{self, Handle};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ration_channel::clock::{self, MS, US};
+use ration_shim_protocol::clock::{self, MS, US};
 
 use crate::bucket;
 use crate::driver::{self, Handle, NOT_READY, SUCCESS, Status};

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use ration_channel::clock::{self, MS, US};
-use ration_channel::control::Lease;
-use ration_channel::link::Link;
+use ration_shim_protocol::clock::{self, MS, US};
+use ration_shim_protocol::control::Lease;
+use ration_shim_protocol::link::Link;
 
 use crate::pod::{self, Pod};
 use crate::queue::HAND_OVER;

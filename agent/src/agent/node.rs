@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ration_api::NodeView;
 use ration_policy::Reservation;
 use ration_proto::v1;
-use ration_serve::NodeView;
 
 use super::Agent;
 use crate::config::GpuPacking;

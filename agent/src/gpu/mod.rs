@@ -17,7 +17,7 @@ use std::time::Duration;
 pub(crate) use nvml::Device;
 pub use nvml::describe_gpus;
 use parking_lot::Mutex;
-use ration_channel::{Broker, BrokerSettings};
+use ration_shim_protocol::{Broker, BrokerSettings};
 use serde::{Deserialize, Serialize};
 pub(crate) use shim_files::{Grant, LIBRARY, ShimSource, install_library, make_public_dir};
 pub use shim_files::{install_file, loadable_temp_dir};
@@ -261,7 +261,7 @@ impl Gpus {
     /// Leaves terms in a directory that no agent serves, which hold any shim that finds them.
     pub(crate) fn post_terms(&self, source: &ShimSource, percent: f64) -> Result<()> {
         drop(shim::serve(self.broker()?, source, percent, Box::new(|_| false))?);
-        let _ = std::fs::remove_file(source.dir.join(ration_channel::SOCKET_FILE));
+        let _ = std::fs::remove_file(source.dir.join(ration_shim_protocol::SOCKET_FILE));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ration_channel::{Broker, PodChannel, PodSettings};
+use ration_shim_protocol::{Broker, PodChannel, PodSettings};
 
 use super::audit::Audit;
 use super::nvml::Watch;
@@ -38,10 +38,10 @@ pub(super) fn serve(
     admits: Box<dyn Fn(u32) -> bool + Send>,
 ) -> Result<PodChannel> {
     let gpus = match &source.grants {
-        Some(grants) => ration_channel::Gpus::Only(
+        Some(grants) => ration_shim_protocol::Gpus::Only(
             grants.iter().map(|grant| (grant.gpu.clone(), grant.memory_cap_bytes)).collect(),
         ),
-        None => ration_channel::Gpus::Any { memory_cap: source.memory_cap_bytes },
+        None => ration_shim_protocol::Gpus::Any { memory_cap: source.memory_cap_bytes },
     };
     let settings = PodSettings {
         dir: source.dir.clone(),

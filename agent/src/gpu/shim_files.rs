@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
-use ration_channel::{SOCKET_FILE, TERMS_FILE};
+use ration_shim_protocol::{SOCKET_FILE, TERMS_FILE};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 

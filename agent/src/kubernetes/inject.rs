@@ -7,8 +7,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ration_channel::{DEFAULT_DIR, NO_GPU_DIR, SOCKET_FILE, TERMS_FILE};
 use ration_proto::deviceplugin::{CdiDevice, ContainerAllocateResponse, Mount};
+use ration_shim_protocol::{DEFAULT_DIR, NO_GPU_DIR, SOCKET_FILE, TERMS_FILE};
 
 use super::Injection;
 use super::allocations::Granted;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, ObjectReference, Pod, ResourceRequirements};
 use kube::{Resource, ResourceExt};
-use ration_serve::kubernetes::{effective, limit, quantity};
+use ration_api::kubernetes::{effective, limit, quantity};
 
 use super::SLOT_RESOURCE;
 use super::annotations::PREFIX;

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
-use ration_serve::kubernetes::{follow, quantity};
+use ration_api::kubernetes::{follow, quantity};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;

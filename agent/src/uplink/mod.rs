@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ration_serve::Url;
+use ration_api::Url;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ration_api::{Bearer, ClientTls, Connection, Fleet, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
 use ration_proto::v1::{self, AgentMessage};
-use ration_serve::{Bearer, ClientTls, Connection, Fleet, dial_tcp};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::ReceiverStream;

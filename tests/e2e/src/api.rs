@@ -1,9 +1,9 @@
 //! An agent's gRPC API from plain blocking code, for tests that cannot afford a process per call.
 
+use ration_api::{Bearer, Connection, dial};
 use ration_proto::v1::agent_service_client::AgentServiceClient;
 use ration_proto::v1::pod_service_client::PodServiceClient;
 use ration_proto::v1::{self, add_pod_request::Target};
-use ration_serve::{Bearer, Connection, dial};
 use tokio::runtime::{Builder, Runtime};
 use tonic::{Response, Status};
 

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::net::TcpStream;
 use std::process::Command;
 
+use ration_api::{Bearer, Connection, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
 use ration_proto::v1::{self, AgentMessage};
-use ration_serve::{Bearer, Connection, dial_tcp};
 use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
-use ration_channel::{Broker, BrokerSettings, Gpus, PodChannel, PodSettings};
+use ration_shim_protocol::{Broker, BrokerSettings, Gpus, PodChannel, PodSettings};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let broker = Broker::start(BrokerSettings::default())?;

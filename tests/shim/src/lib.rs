@@ -11,7 +11,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fake_cuda::{Record, gpu_uuid};
-use ration_channel::{Broker, BrokerSettings, GpuReading, Gpus, PodChannel, PodSettings};
+use ration_shim_protocol::{Broker, BrokerSettings, GpuReading, Gpus, PodChannel, PodSettings};
 use tempfile::TempDir;
 
 /// Milliseconds as a duration.

@@ -5,8 +5,8 @@ use std::os::unix::net::UnixListener;
 use std::thread::sleep;
 
 use fake_cuda::gpu_uuid;
-use ration_channel::message::{HELLO_LEN, Reply};
-use ration_channel::{Broker, BrokerSettings, Gpus, PodSettings, SOCKET_FILE, VERSION};
+use ration_shim_protocol::message::{HELLO_LEN, Reply};
+use ration_shim_protocol::{Broker, BrokerSettings, Gpus, PodSettings, SOCKET_FILE, VERSION};
 use ration_shim_tests::{Node, Running, eventually, json, ms, reading};
 
 use crate::near;

@@ -9,11 +9,11 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fake_cuda::gpu_uuid;
-use ration_channel::control::{Control, Share};
-use ration_channel::link::{Knock, Link};
-use ration_channel::message::{Reply, hello};
-use ration_channel::usage::Usage;
-use ration_channel::{
+use ration_shim_protocol::control::{Control, Share};
+use ration_shim_protocol::link::{Knock, Link};
+use ration_shim_protocol::message::{Reply, hello};
+use ration_shim_protocol::usage::Usage;
+use ration_shim_protocol::{
     Gpus, MAX_GPUS, MAX_PROCESSES, PodSettings, SOCKET_FILE, TERMS_FILE, Uuid, VERSION, clock,
 };
 use ration_shim_tests::{Node, eventually, ms};

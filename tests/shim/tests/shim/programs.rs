@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::thread::sleep;
 
 use fake_cuda::{GPU_MEMORY, gpu_uuid};
-use ration_channel::{Gpus, PodChannel, PodSettings};
+use ration_shim_protocol::{Gpus, PodChannel, PodSettings};
 use ration_shim_tests::{Node, Running, eventually, json, ms, output, reading};
 
 use crate::{CLIENT, near};

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use fake_cuda::{Steal, gpu_uuid};
-use ration_channel::PodChannel;
+use ration_shim_protocol::PodChannel;
 use ration_shim_tests::{Node, Running, eventually, json, ms, reading};
 
 use crate::near;

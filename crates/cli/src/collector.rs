@@ -1,0 +1,87 @@
+//! `ration collector`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use ration_api::ServerTls;
+use ration_collector::Autoscaling;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where agents, clients and Prometheus reach it
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7470")]
+    listen: SocketAddr,
+    /// Its certificate, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Know callers by their certificates, which this authority must have signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    client_ca: Option<PathBuf>,
+    /// Know callers by their Kubernetes tokens, and let RBAC decide
+    #[arg(long)]
+    kubernetes_auth: bool,
+    /// Let anyone do anything: for trials, on loopback only
+    #[arg(long)]
+    no_auth: bool,
+    /// Allow an address other than loopback to go without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    plaintext: bool,
+    /// How long a silent node stays listed
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::options::time)]
+    drop_after: Duration,
+    /// The most nodes that it takes
+    #[arg(long, value_name = "N", default_value_t = 5000)]
+    max_nodes: usize,
+    /// Serve kube-scheduler's extender calls here
+    #[arg(long, value_name = "ADDR", help_heading = "Decisions")]
+    extender_listen: Option<SocketAddr>,
+    /// The authority of the scheduler's certificate, which must be for CN=system:kube-scheduler
+    #[arg(long, value_name = "FILE", help_heading = "Decisions", requires_all = ["extender_listen", "tls_cert"])]
+    extender_client_ca: Option<PathBuf>,
+    /// Watch Kubernetes's pods, and write to it while holding this Lease in the collector's namespace
+    #[arg(long, value_name = "NAME", help_heading = "Decisions")]
+    lease: Option<String>,
+    /// Scale the workloads that ask for it
+    #[arg(long, value_name = "MODE", help_heading = "Decisions", requires = "lease")]
+    autoscale: Option<Autoscale>,
+    /// The largest maximum that a workload may state
+    #[arg(long, value_name = "N", help_heading = "Decisions", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    max_replicas: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Autoscale {
+    /// Change their replicas
+    On,
+    /// Only say in Events what would be done
+    DryRun,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Args {
+        listen, client_ca, kubernetes_auth, no_auth, plaintext, drop_after, max_nodes, ..
+    } = args;
+    let tls = args.tls_cert.zip(args.tls_key).map(|(cert, key)| ServerTls { cert, key, client_ca });
+    crate::output::start_logging();
+    Ok(ration_collector::serve(ration_collector::Settings {
+        listen,
+        tls,
+        kubernetes_auth,
+        no_auth,
+        plaintext,
+        drop_after,
+        max_nodes,
+        extender_listen: args.extender_listen,
+        extender_client_ca: args.extender_client_ca,
+        lease: args.lease,
+        autoscaling: args.autoscale.map(|mode| Autoscaling {
+            dry_run: mode == Autoscale::DryRun,
+            max_replicas: args.max_replicas,
+        }),
+    })?)
+}

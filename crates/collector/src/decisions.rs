@@ -1,0 +1,105 @@
+//! The loop behind placement and replicas: observe, hold until stable, plan, record, apply.
+//!
+//! Every replica runs it, so that one which becomes primary has nothing to catch up on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ration_api::{Error, Metric, label, write_all};
+use ration_planner::{Cluster, Election, Signals};
+use tokio::time::MissedTickBehavior;
+
+use crate::kubernetes::Controller;
+use crate::nodes::Nodes;
+use crate::readings;
+
+/// As often as agents report.
+const EVERY: Duration = Duration::from_secs(1);
+
+#[rustfmt::skip]
+const PRIMARY: [Metric<bool>; 1] = [
+    ("collector_primary", "1 if this replica holds the Lease.", |primary| Some(f64::from(u8::from(*primary)))),
+];
+
+#[rustfmt::skip]
+const CALLS: [Metric<AtomicU64>; 1] = [
+    ("extender_requests_total", "Calls by the scheduler that were answered.", |calls| Some(calls.load(Ordering::Relaxed) as f64)),
+];
+
+#[rustfmt::skip]
+const WORKLOAD: [Metric<Signals>; 3] = [
+    ("workload_demand_ratio", "Token demand over reservation, averaged over ready pods.", |mean| Some(mean.demand)),
+    ("workload_exhausted_ratio", "The part of the time that they are throttled with an empty queue.", |mean| Some(mean.exhausted)),
+    ("workload_memory_ratio", "Their working set over their memory limit, or else their request.", |mean| mean.memory),
+];
+
+/// What the loop knows, for those who ask between its turns.
+pub(crate) struct Decisions {
+    start: Instant,
+    pub(crate) cluster: Mutex<Cluster>,
+    pub(crate) election: Mutex<Election>,
+    /// Each workload's labels and signals.
+    pub(crate) workloads: Mutex<Vec<(String, Signals)>>,
+    pub(crate) filter_calls: AtomicU64,
+    pub(crate) prioritize_calls: AtomicU64,
+}
+
+impl Default for Decisions {
+    fn default() -> Self {
+        Self {
+            start: Instant::now(),
+            cluster: Mutex::default(),
+            election: Mutex::default(),
+            workloads: Mutex::default(),
+            filter_calls: AtomicU64::default(),
+            prioritize_calls: AtomicU64::default(),
+        }
+    }
+}
+
+impl Decisions {
+    pub(crate) fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        self.election.lock().is_primary(self.now())
+    }
+
+    pub(crate) fn metrics(&self) -> String {
+        let mut text = String::new();
+        write_all(&mut text, &PRIMARY, &[(String::new(), &self.is_primary())]);
+        let calls = [("filter", &self.filter_calls), ("prioritize", &self.prioritize_calls)];
+        write_all(&mut text, &CALLS, &calls.map(|(verb, calls)| (label("verb", verb), calls)));
+        let workloads = self.workloads.lock();
+        let workloads: Vec<_> =
+            workloads.iter().map(|(labels, mean)| (labels.clone(), mean)).collect();
+        write_all(&mut text, &WORKLOAD, &workloads);
+        text
+    }
+}
+
+/// Returns only if a turn has failed, since old readings must not pass for fresh ones.
+pub(crate) async fn keep_deciding(
+    nodes: &Arc<Nodes>,
+    controller: Option<&Arc<Controller>>,
+) -> Error {
+    let mut turns = tokio::time::interval(EVERY);
+    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        turns.tick().await;
+        let (nodes, controller) = (Arc::clone(nodes), controller.cloned());
+        // In a large cluster a turn is long enough to hold queries up.
+        let turn = tokio::task::spawn_blocking(move || {
+            let readings = nodes.views().iter().map(readings::node).collect();
+            let now = nodes.decisions.now();
+            nodes.decisions.cluster.lock().observe(now, readings);
+            controller.inspect(|controller| controller.decide(now));
+        });
+        if let Err(error) = turn.await {
+            return Error(format!("cannot go on deciding: {error}"));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What decisions need to know of a Pod object.
+
+use k8s_openapi::api::core::v1::{ObjectReference, Pod, PodSpec, ResourceRequirements};
+use kube::{Resource, ResourceExt};
+use ration_api::kubernetes::{effective, limit, quantity};
+use ration_planner::Request;
+
+use super::workloads;
+
+/// A pod that asks for tokens or slots.
+#[derive(Debug)]
+pub(crate) struct TokenPod {
+    /// `namespace/name`.
+    pub(crate) name: String,
+    pub(crate) request: Request,
+    pub(super) reference: ObjectReference,
+    pub(super) node: String,
+    pub(super) is_pending: bool,
+    pub(super) is_ready: bool,
+    pub(super) is_leaving: bool,
+    /// Its memory limit, or else its request.
+    pub(super) memory_allowed: Option<u64>,
+}
+
+fn memory_limit(resources: Option<&ResourceRequirements>) -> Option<f64> {
+    limit(resources, "memory")
+}
+
+fn memory_request(resources: Option<&ResourceRequirements>) -> Option<f64> {
+    quantity(&resources?.requests.as_ref()?.get("memory")?.0).filter(|bytes| *bytes > 0.0)
+}
+
+/// An amount that covers the whole pod: its own, or its containers' if each that keeps running has one.
+fn for_all(
+    spec: &PodSpec,
+    amount: fn(Option<&ResourceRequirements>) -> Option<f64>,
+) -> Option<f64> {
+    let sidecars =
+        spec.init_containers.iter().flatten().filter(|each| each.restart_policy.is_some());
+    let running = spec.containers.iter().chain(sidecars);
+    amount(spec.resources.as_ref())
+        .or_else(|| running.map(|each| amount(each.resources.as_ref())).sum())
+}
+
+/// The pods of one controller do the same work, and so do those of its next revision or run. The
+/// namespace comes first, so no tenant can speak for another's workload.
+fn workload(pod: &Pod, namespace: &str) -> Option<String> {
+    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+    let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
+        ("ReplicaSet", Some((deployment, hash)))
+            if pod.labels().get("pod-template-hash").is_some_and(|own| own == hash) =>
+        {
+            ("Deployment", deployment)
+        }
+        ("Job", Some((series, run))) if run.bytes().all(|byte| byte.is_ascii_digit()) => {
+            ("Job", series)
+        }
+        (kind, _) => (kind, owner.name.as_str()),
+    };
+    Some(workloads::key(namespace, kind, name))
+}
+
+impl TokenPod {
+    #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "saturates")]
+    pub(crate) fn of(pod: &Pod) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        let limited = |name: &str| effective(spec, |resources| limit(resources, name));
+        let tokens = limited("ration.dev/token").max(limited("kuscale.com/token"));
+        let gpu_slots = limited("ration.dev/gpu-slot") as u32;
+        if tokens <= 0.0 && gpu_slots == 0 {
+            return None;
+        }
+        let namespace = pod.namespace()?;
+        let name = format!("{namespace}/{}", pod.name_any());
+        let memory = memory_request(spec.resources.as_ref());
+        let memory_bytes = memory.unwrap_or_else(|| effective(spec, memory_request)) as u64;
+        let workload = workload(pod, &namespace).unwrap_or_else(|| name.clone());
+        let mut conditions =
+            pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let memory_allowed = for_all(spec, memory_limit).or_else(|| for_all(spec, memory_request));
+        Some(Self {
+            name,
+            request: Request { tokens, memory_bytes, gpu_slots, workload },
+            reference: ObjectReference { resource_version: None, ..pod.object_ref(&()) },
+            node: spec.node_name.clone().unwrap_or_default(),
+            is_pending: phase == Some("Pending"),
+            is_ready: conditions.any(|each| each.type_ == "Ready" && each.status == "True"),
+            is_leaving: pod.metadata.deletion_timestamp.is_some(),
+            memory_allowed: memory_allowed.map(|bytes| bytes as u64),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(owner: Value, second: Value) -> TokenPod {
+        let metadata = json!({"namespace": "ns", "name": "p", "labels": {"pod-template-hash": "5d"}, "ownerReferences": owner});
+        let first = json!({"limits": {"ration.dev/token": "1k", "memory": "2Ki"}, "requests": {"memory": "1Ki"}});
+        let containers =
+            [first, second].map(|resources| json!({"name": "c", "resources": resources}));
+        let pod = json!({"metadata": metadata, "spec": {"containers": containers}});
+        TokenPod::of(&serde_json::from_value(pod).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn revisions_and_runs_are_one_workload() {
+        for (kind, name, expected) in [
+            ("ReplicaSet", "my-web-5d", "ns/Deployment/my-web"),
+            ("ReplicaSet", "my-web", "ns/ReplicaSet/my-web"),
+            ("StatefulSet", "db-1", "ns/StatefulSet/db-1"),
+            ("Job", "nightly-29471", "ns/Job/nightly"),
+            ("Job", "one-off", "ns/Job/one-off"),
+        ] {
+            let owner = json!([{"apiVersion": "v", "uid": "u", "controller": true, "kind": kind, "name": name}]);
+            assert_eq!(pod(owner, json!({})).request.workload, expected);
+        }
+        assert_eq!(pod(json!([]), json!({})).request.workload, "ns/p");
+    }
+
+    #[test]
+    fn memory_is_measured_against_what_covers_every_container() {
+        let seconds = [
+            json!({"limits": {"memory": "1Ki"}}),
+            json!({"requests": {"memory": "1Ki"}}),
+            json!({}),
+        ];
+        let allowed = seconds.map(|second| pod(json!([]), second).memory_allowed);
+        assert_eq!(allowed, [Some(3072), Some(2048), None]);
+    }
+
+    #[test]
+    fn released_resources_are_counted() {
+        for name in include_str!("../../../../tests/golden/d371d57/resources.txt").lines() {
+            let container = json!({"name": "c", "resources": {"limits": {name: "1"}}});
+            let pod = json!({"metadata": {"namespace": "ns"}, "spec": {"containers": [container]}});
+            assert!(
+                TokenPod::of(&serde_json::from_value(pod).unwrap()).is_some(),
+                "{name} is gone"
+            );
+        }
+    }
+}

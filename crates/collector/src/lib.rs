@@ -1,0 +1,129 @@
+//! The cluster's view: takes agents' reports, answers queries, passes on changes, and decides
+//! across nodes.
+//!
+//! It stores nothing. Every agent reports to every replica, so each can answer for the whole cluster,
+//! and a new one has the whole picture as soon as the agents have found it.
+
+mod decisions;
+mod extender;
+mod kubernetes;
+mod nodes;
+mod ranking;
+mod readings;
+mod reports;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ration_api::{
+    Error, Gate, LARGEST_REQUEST_BYTES, Listener, ServerTls, api_routes, metrics_route,
+};
+use ration_proto::v1::collector_service_server::{self, CollectorServiceServer};
+use ration_proto::v1::placement_service_server::{self, PlacementServiceServer};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::kubernetes::Controller;
+use crate::nodes::Nodes;
+use crate::ranking::Ranking;
+use crate::reports::{LARGEST_REPORT_BYTES, Reports};
+
+/// How the collector is to run.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Where agents, clients and Prometheus reach it.
+    pub listen: SocketAddr,
+    /// Its certificate. With a clients' authority, their certificates say who they are.
+    pub tls: Option<ServerTls>,
+    /// Whether Kubernetes says who callers are and what they may do.
+    pub kubernetes_auth: bool,
+    /// Whether anyone may do anything, which is for loopback alone.
+    pub no_auth: bool,
+    /// Whether an address other than loopback may go without TLS.
+    pub plaintext: bool,
+    /// How long a silent node stays listed.
+    pub drop_after: Duration,
+    /// The most nodes that it takes.
+    pub max_nodes: usize,
+    /// Where kube-scheduler reaches it, if anywhere.
+    pub extender_listen: Option<SocketAddr>,
+    /// The authority of the scheduler's certificate.
+    pub extender_client_ca: Option<PathBuf>,
+    /// The Lease in its own namespace that picks the primary. With none it writes nothing to Kubernetes.
+    pub lease: Option<String>,
+    /// How it scales workloads, if it does. That needs the Lease.
+    pub autoscaling: Option<Autoscaling>,
+}
+
+/// What the operator allows of scaling.
+#[derive(Debug, Clone, Copy)]
+pub struct Autoscaling {
+    /// Only say what would be done, whatever a workload asks.
+    pub dry_run: bool,
+    /// The largest maximum that a workload may state.
+    pub max_replicas: u32,
+}
+
+async fn gate(settings: &Settings) -> Result<Gate, Error> {
+    let by_certificate = settings.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    match (settings.kubernetes_auth, by_certificate, settings.no_auth) {
+        (true, false, false) => Gate::kubernetes().await,
+        (false, true, false) => Ok(Gate::certificates()),
+        (false, false, true) if settings.listen.ip().is_loopback() => Ok(Gate::open()),
+        (false, false, true) => Err(Error(format!("--no-auth is for trials on loopback, and {} is not that", settings.listen))),
+        _ => Err(Error("choose one way to know callers: --kubernetes-auth, --client-ca, or for a trial --no-auth".to_owned())),
+    }
+}
+
+/// Runs the collector until SIGTERM or SIGINT.
+pub fn serve(settings: Settings) -> Result<(), Error> {
+    let failed = |error: std::io::Error| Error(format!("cannot start: {error}"));
+    // Each agent takes a descriptor.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    // A few threads are plenty, and each that a large host would add has an allocator arena.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .max_blocking_threads(2)
+        .enable_all()
+        .build();
+    runtime.map_err(failed)?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        let nodes =
+            Arc::new(Nodes::new(gate(&settings).await?, settings.drop_after, settings.max_nodes));
+        extender::start(&settings, Arc::clone(&nodes.decisions)).await?;
+        let controller = match settings.lease {
+            Some(lease) => {
+                Some(Controller::start(lease, settings.autoscaling, &nodes.decisions).await?)
+            }
+            None => None,
+        };
+        let listener = Listener::bind(settings.listen, settings.tls, settings.plaintext).await?;
+        let reports = CollectorServiceServer::new(Reports(Arc::clone(&nodes)))
+            .max_decoding_message_size(LARGEST_REPORT_BYTES);
+        let ranking = PlacementServiceServer::new(Ranking(Arc::clone(&nodes)))
+            .max_decoding_message_size(LARGEST_REQUEST_BYTES);
+        let services =
+            [collector_service_server::SERVICE_NAME, placement_service_server::SERVICE_NAME];
+        let grpc = api_routes(Arc::clone(&nodes), &services)
+            .await?
+            .add_service(reports)
+            .add_service(ranking);
+        let router = grpc.prepare().into_axum_router().merge(metrics_route(Arc::clone(&nodes)));
+        tracing::info!(listen = %listener.address(), "collector started");
+        tokio::select! {
+            () = listener.serve(router) => {}
+            () = nodes.keep_dropping_silent() => {}
+            () = ration_api::keep_systemd_informed(async || true) => {}
+            error = decisions::keep_deciding(&nodes, controller.as_ref()) => return Err(error),
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        if let Some(controller) = controller {
+            controller.stop().await;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,165 @@
+//! Each node's last report, and the way back to its agent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::RwLock;
+use ration_api::{Action, Fleet, Gate, Identity, NodeView};
+use ration_proto::v1;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+use tonic::codegen::http::{Extensions, HeaderMap};
+
+use crate::decisions::Decisions;
+
+/// Three missed reports.
+const STALE_AFTER: Duration = Duration::from_secs(3);
+/// How long an agent may take to store a change.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A command, and where its outcome goes.
+pub(crate) type Errand = (v1::Command, oneshot::Sender<Result<v1::Pod, Status>>);
+
+struct Entry {
+    view: NodeView,
+    reported: Instant,
+    /// To the stream that the report came on. It is closed once that has ended.
+    errands: mpsc::Sender<Errand>,
+}
+
+impl Entry {
+    fn is_stale(&self) -> bool {
+        self.errands.is_closed() || self.reported.elapsed() > STALE_AFTER
+    }
+}
+
+pub(crate) struct Nodes {
+    gate: Gate,
+    entries: RwLock<BTreeMap<String, Entry>>,
+    drop_after: Duration,
+    most: usize,
+    pub(crate) decisions: Arc<Decisions>,
+}
+
+impl Nodes {
+    pub(crate) fn new(gate: Gate, drop_after: Duration, most: usize) -> Self {
+        Self { gate, entries: RwLock::default(), drop_after, most, decisions: Arc::default() }
+    }
+
+    /// Takes in a checked report. A stream's first takes the node over from any earlier stream.
+    pub(crate) fn update(
+        &self,
+        node: v1::Node,
+        report: v1::Report,
+        errands: &mpsc::Sender<Errand>,
+        first: bool,
+    ) -> Result<(), Status> {
+        let (name, pods) = (node.name.clone(), report.pods.into());
+        let ended = report.ended.map(|ended| ended.pods.into());
+        let mut entries = self.entries.write();
+        let before = entries.get(&name);
+        if before.is_some_and(|before| !first && !before.errands.same_channel(errands)) {
+            return Err(Status::aborted(format!("another agent has connected as {name}")));
+        }
+        if before.is_none() && entries.len() >= self.most {
+            return Err(Status::resource_exhausted(format!(
+                "this collector already has its {} nodes",
+                self.most
+            )));
+        }
+        let ended =
+            ended.or(before.map(|before| Arc::clone(&before.view.ended))).unwrap_or_default();
+        let view = NodeView { node: node.into(), pods, ended, age: Duration::ZERO, stale: false };
+        let old = entries
+            .insert(name, Entry { view, reported: Instant::now(), errands: errands.clone() });
+        // The old report is freed outside the lock.
+        drop((entries, old));
+        Ok(())
+    }
+
+    pub(crate) fn views(&self) -> Vec<NodeView> {
+        let view = |entry: &Entry| NodeView {
+            age: entry.reported.elapsed(),
+            stale: entry.is_stale(),
+            ..entry.view.clone()
+        };
+        self.entries.read().values().map(view).collect()
+    }
+
+    pub(crate) async fn keep_dropping_silent(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.entries.write().retain(|node, entry| {
+                let heard = entry.reported.elapsed() < self.drop_after.max(STALE_AFTER);
+                if !heard {
+                    tracing::warn!(node, "dropped, after a silence of {:?}", self.drop_after);
+                }
+                heard
+            });
+        }
+    }
+
+    async fn pass_on(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status> {
+        let unreachable = || {
+            Status::unavailable(format!(
+                "the agent on {node} is unreachable, so nothing was changed"
+            ))
+        };
+        let errands = self
+            .entries
+            .read()
+            .get(node)
+            .filter(|entry| !entry.is_stale())
+            .map(|entry| entry.errands.clone());
+        let (reply, outcome) = oneshot::channel();
+        errands.ok_or_else(unreachable)?.try_send((command, reply)).map_err(|_| unreachable())?;
+        let outcome = tokio::time::timeout(PATIENCE, outcome).await.ok().and_then(Result::ok);
+        outcome.ok_or_else(|| {
+            Status::unavailable(format!("the agent on {node} became unreachable before it answered, so the change may not be stored"))
+        })?
+    }
+}
+
+#[tonic::async_trait]
+impl Fleet for Nodes {
+    async fn authorize(
+        &self,
+        headers: &HeaderMap,
+        connection: &Extensions,
+        action: Action,
+    ) -> Result<Identity, Status> {
+        self.gate.check(headers, connection, action).await
+    }
+
+    async fn nodes(&self) -> Result<Vec<NodeView>, Status> {
+        Ok(self.views())
+    }
+
+    fn own_metrics(&self) -> String {
+        self.decisions.metrics()
+    }
+
+    async fn change(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status> {
+        let result = "unknown, since the caller left".to_owned();
+        let mut logged = LoggedChange { node, command: command.clone(), result };
+        let outcome = self.pass_on(node, command).await;
+        logged.result = outcome.as_ref().map_or_else(Status::message, |_| "stored").to_owned();
+        outcome
+    }
+}
+
+/// Is logged when dropped, so that a caller cannot keep a change out of the log by hanging up.
+struct LoggedChange<'a> {
+    node: &'a str,
+    command: v1::Command,
+    result: String,
+}
+
+impl Drop for LoggedChange<'_> {
+    fn drop(&mut self) {
+        let Self { node, command: v1::Command { pod, who, change, .. }, result } = &*self;
+        let change = change.map(|change| format!("{change:?}"));
+        tracing::info!(pod, node, who, change, result, "change");
+    }
+}

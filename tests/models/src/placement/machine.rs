@@ -1,0 +1,127 @@
+//! A modelled node, with what kubelet and the device plugin do on it.
+
+use anyhow::Result;
+use ration_planner::{GpuReading, NodeReading};
+use ration_policy::{Reservation, Terms};
+use ration_sim::{Host, Machine, Tenant, TenantId};
+
+use super::Arrival;
+use crate::model::{report, run_for_a_second};
+
+pub const SLOTS_PER_POD: u32 = 2;
+const SLOTS_PER_GPU: u32 = 8;
+const CORES_PER_GPU: f64 = 8.0;
+
+/// A job that is running.
+pub struct Resident<'a> {
+    pub arrival: Arrival<'a>,
+    id: TenantId,
+    gpu: usize,
+    pub started: f64,
+    /// Seconds held back: by anything, and by the node's other pods.
+    pub throttled: f64,
+    pub crowded: f64,
+}
+
+pub struct Node<'a> {
+    pub name: String,
+    host: Host,
+    free_slots: Vec<u32>,
+    spreads_slots: bool,
+    pub residents: Vec<Resident<'a>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(number: usize, gpus: usize, spreads_slots: bool) -> Self {
+        Self {
+            name: format!("node-{number:03}"),
+            host: Host::new(Machine::with_cores(CORES_PER_GPU * gpus as f64)),
+            free_slots: vec![SLOTS_PER_GPU; gpus],
+            spreads_slots,
+            residents: Vec::new(),
+        }
+    }
+
+    pub fn cores(&self) -> f64 {
+        self.host.node().cpu() / 100.0
+    }
+
+    pub fn tokens(&self) -> f64 {
+        let prices = self.host.node().prices();
+        100.0 * (self.cores() * prices.cpu() + self.free_slots.len() as f64 * prices.gpu())
+    }
+
+    pub fn reserved_tokens(&self) -> f64 {
+        self.residents.iter().map(|resident| resident.arrival.workload.tokens).sum()
+    }
+
+    /// The GPU that the device plugin would give a pod.
+    fn next_gpu(&self) -> Option<usize> {
+        let fitting =
+            (0..self.free_slots.len()).filter(|gpu| self.free_slots[*gpu] >= SLOTS_PER_POD);
+        let taken = |gpu: usize| SLOTS_PER_GPU - self.free_slots[gpu];
+        fitting
+            .min_by_key(|&gpu| if self.spreads_slots { taken(gpu) } else { self.free_slots[gpu] })
+    }
+
+    pub fn fits(&self, tokens: f64) -> bool {
+        self.reserved_tokens() + tokens <= self.tokens() && self.next_gpu().is_some()
+    }
+
+    pub fn start(&mut self, arrival: Arrival<'a>, now: f64) -> Result<()> {
+        let gpu = self.next_gpu().ok_or_else(|| anyhow::anyhow!("{} has no slots", self.name))?;
+        self.free_slots[gpu] -= SLOTS_PER_POD;
+        let terms = Terms::new(Reservation::try_from(arrival.workload.tokens)?);
+        let id = self.host.add(Tenant::new(arrival.workload.job.clone(), terms).on_gpu(gpu))?;
+        self.residents.push(Resident {
+            arrival,
+            id,
+            gpu,
+            started: now,
+            throttled: 0.0,
+            crowded: 0.0,
+        });
+        Ok(())
+    }
+
+    /// Runs for a second, and returns the jobs that have ended, with how long each ran.
+    pub fn advance(&mut self) -> Vec<(Resident<'a>, f64)> {
+        run_for_a_second(&mut self.host);
+        let mut ended = Vec::new();
+        for (id, tenant) in self.host.take_finished() {
+            for resident in self.residents.extract_if(.., |resident| resident.id == id) {
+                self.free_slots[resident.gpu] += SLOTS_PER_POD;
+                ended.push((resident, tenant.finish().unwrap_or_default()));
+            }
+        }
+        ended
+    }
+
+    /// What the agent would report. It is taken once a second, so it also counts throttling.
+    pub fn report(&mut self) -> NodeReading {
+        let pods = self.residents.iter_mut().filter_map(|resident| {
+            let pod = report(resident.arrival.name(), self.host.tenant(resident.id).pod()?);
+            resident.throttled += pod.throttled();
+            resident.crowded += if pod.crowded { pod.throttled() } else { 0.0 };
+            Some(pod)
+        });
+        let pods: Vec<_> = pods.collect();
+        let gpu = |(index, free_slots): (usize, &u32)| {
+            let uses = pods.iter().flat_map(|pod| &pod.gpus).filter(|(gpu, _)| *gpu == index);
+            let usage_percent = uses.map(|(_, used)| used.percent).sum();
+            GpuReading { slots: SLOTS_PER_GPU, free_slots: *free_slots, usage_percent }
+        };
+        NodeReading {
+            name: self.name.clone(),
+            tokens: self.tokens(),
+            reserved_tokens: self.reserved_tokens(),
+            cpu_percent: self.host.node().cpu(),
+            cpu_usage_percent: pods.iter().map(|pod| pod.cpu.percent).sum(),
+            memory_available_bytes: 64 << 30,
+            gpus: self.free_slots.iter().enumerate().map(gpu).collect(),
+            spreads_slots: self.spreads_slots,
+            pods,
+            ..Default::default()
+        }
+    }
+}
