@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::GpuPacking;
+use ration_policy::{FreeSlots, Packing};
+
 use crate::gpu::{Device, Grant};
 
 pub(super) fn id(gpu: &str, slot: u32) -> String {
@@ -50,36 +51,30 @@ pub(super) fn check_packed(ids: &[String], per_gpu: u32) -> Result<(), String> {
     ))
 }
 
-/// Chooses `count` of the `free` slots, starting from `kept`. The last GPU is the one that `packing`
-/// prefers, unless `recent` fits: a pod's containers are allocated one after another, and belong
-/// together.
+/// Chooses `count` of the `free` slots, starting from `kept`. The pod's last container went on the
+/// `recent` GPU.
 pub(super) fn choose(
     free: &[String],
     kept: &[String],
     count: usize,
     recent: Option<&str>,
-    packing: GpuPacking,
+    packing: Packing,
 ) -> Vec<String> {
-    let mut chosen = kept.to_vec();
-    let mut left = by_gpu(free.iter().filter(|id| !kept.contains(id)));
-    while chosen.len() < count {
-        let missing = count - chosen.len();
-        let begun = |gpu: &str| kept.iter().any(|id| gpu_of(id) == gpu);
-        let rank = |(gpu, slots): &(&&str, &BTreeSet<&String>)| {
-            let fits = slots.len() >= missing;
-            let wants_room = !fits || packing == GpuPacking::Spread;
-            let order = if wants_room { free.len() - slots.len() } else { slots.len() };
-            (!begun(gpu), !fits, !(fits && recent == Some(**gpu)), order)
-        };
-        let Some(gpu) = left.iter().min_by_key(rank).map(|(gpu, _)| *gpu) else { break };
-        chosen.extend(left.remove(gpu).into_iter().flatten().take(missing).cloned());
-    }
-    chosen
+    let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+    let left = Vec::from_iter(by_gpu(free.iter().filter(|id| !kept.contains(id))));
+    let gpus = left.iter().map(|(gpu, slots)| FreeSlots {
+        count: number(slots.len()),
+        begun: kept.iter().any(|id| gpu_of(id) == *gpu),
+        recent: recent == Some(gpu),
+    });
+    let chosen = packing.choose(gpus, number(count.saturating_sub(kept.len())));
+    let ids = chosen.into_iter().flat_map(|(gpu, taken)| left[gpu].1.iter().take(taken as usize));
+    kept.iter().chain(ids.copied()).cloned().collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::GpuPacking::{Pack, Spread};
+    use super::Packing::{Pack, Spread};
     use super::*;
 
     fn slots(counts: &[(&str, u32)]) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ration_agent::{Config, resolve_terms};
-use ration_policy::{Ledger, Mode, Node, Pod, PolicyKind, Prices, Sample, Terms};
+use ration_policy::{Ledger, Mode, Node, Percent, Pod, PolicyKind, Prices, Sample, Terms};
 
 use crate::options::TermsArgs;
 use crate::output::table;
@@ -76,7 +76,7 @@ fn decide(terms: Terms, full_queue: bool, rows: &[Row<3>]) -> Result<Vec<[f64; 6
         }
     }
     let cpu = if terms.policy == PolicyKind::Adaptive { node_cpu(&terms, rows) } else { ANY_CPU };
-    let mut node = Node::new(cpu, Prices::default());
+    let mut node = Node::new(Percent(cpu), Prices::default());
     let mut pod = Pod::new(terms, &node)?;
     pod.add_gpu(0, None);
     // The counters were not recorded under these limits, so they are demand and not overspending.
@@ -106,8 +106,8 @@ fn decide(terms: Terms, full_queue: bool, rows: &[Row<3>]) -> Result<Vec<[f64; 6
         if pods[0].has_just_decided() {
             let span = now - std::mem::replace(&mut since, now);
             let [cpu, gpu] = std::mem::take(&mut used).map(|seconds| 100.0 * seconds / span);
-            let limit = |lane: usize| pods[0].lanes()[lane].asked();
-            decisions.push([now, cpu, gpu, limit(0), limit(1), pods[0].ledger().queue]);
+            let limit = |lane: usize| pods[0].lanes()[lane].asked().0;
+            decisions.push([now, cpu, gpu, limit(0), limit(1), pods[0].ledger().queue.0]);
         }
     }
     ensure!(!decisions.is_empty(), "the recording is shorter than one interval");

@@ -2,7 +2,7 @@
 
 use ration_api::NodeView;
 use ration_planner::{GpuReading, NodeReading, NodeState, PodReading, Use};
-use ration_policy::Prices;
+use ration_policy::{Price, Prices};
 use ration_proto::v1;
 
 /// More tokens or percent than any node has.
@@ -46,7 +46,7 @@ pub(crate) fn node(view: &NodeView) -> NodeReading {
         free_slots: gpu.free_slots,
         usage_percent: sane(gpu.usage_percent.unwrap_or(0.0)),
     };
-    let prices = Prices::new(node.cpu_price, node.gpu_price).unwrap_or_default();
+    let prices = Prices::new(Price(node.cpu_price), Price(node.gpu_price)).unwrap_or_default();
     NodeReading {
         name: node.name.clone(),
         state: match (view.stale, node.observe_only, node.problems.is_empty()) {

@@ -1,9 +1,10 @@
 //! What agents report, as far as decisions need it.
 
-use ration_policy::Prices;
+use ration_policy::{Percent, Prices, stall};
 
-/// A pod that hardly runs says little about what it wants, so its use is scaled by at most this.
-const MOST_SPEEDUP: f64 = 10.0;
+/// A pod that hardly runs says little about what it wants, so it is taken to run at no less than this
+/// fraction of its full speed.
+const LEAST_SPEED: f64 = 0.1;
 
 /// Whether a node's readings can be acted on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -92,7 +93,7 @@ impl PodReading {
     /// that wait, so a crowded pod is taken to want all that its income buys.
     pub fn with_waiting(mut self, prices: Prices) -> Self {
         let on_gpus: f64 = self.gpus.iter().map(|(_, gpu)| gpu.percent).sum();
-        let spent = self.cpu.percent * prices.cpu() + on_gpus * prices.gpu();
+        let spent = prices.cost(Percent(self.cpu.percent), Percent(on_gpus)).0;
         self.cpu.throttled = self.cpu.throttled.max(1.0 - spent / self.reservation.max(1.0));
         self
     }
@@ -105,7 +106,7 @@ impl PodReading {
     /// Use under a limit is not demand. A stall on one resource lowers the use of all, so all are
     /// scaled by the longest.
     fn speedup(&self) -> f64 {
-        1.0 / (1.0 - self.throttled()).max(1.0 / MOST_SPEEDUP)
+        1.0 / stall::speed(self.throttled(), LEAST_SPEED)
     }
 
     /// The CPU that it would use with no limit.

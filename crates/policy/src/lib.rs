@@ -1,25 +1,30 @@
-//! Token queues, policies and node sharing. No I/O and no clock.
+//! Token accounts, policies, node sharing and slot choice. No I/O and no clock.
 //!
 //! Each tick the caller gives every [`Pod`] a [`Sample`] per resource, calls [`Node::tick`], and
-//! applies each [`Lane::limit`]. Usage and limits are in percent of one core or one GPU. A
-//! reservation is in tokens per second, and a queue in tokens.
+//! applies each [`Lane::limit`]. Within that tick the pod's account charges it, its policy asks for
+//! limits, and the node cuts those to what it has.
 
+mod account;
 mod claims;
 mod ewma;
 mod lane;
-mod ledger;
 mod node;
 mod pod;
 mod policies;
 mod share;
+mod slots;
 mod solve;
 mod split;
+pub mod stall;
 mod terms;
+mod units;
 
+pub use account::Ledger;
 pub use ewma::Ewma;
 pub use lane::{Lane, Reason, Resource, Sample};
-pub use ledger::Ledger;
 pub use node::{HostLoad, Node};
-pub use pod::{Mode, Pod};
+pub use pod::{CPU_LANE, Mode, Pod};
 pub use share::level;
-pub use terms::{Bounds, InvalidTerms, PolicyKind, Prices, Reservation, Terms};
+pub use slots::{FreeSlots, Packing};
+pub use terms::{Bounds, InvalidTerms, NodeTerms, PolicyKind, Prices, Reservation, Terms};
+pub use units::{Percent, Price, TokenRate, Tokens};

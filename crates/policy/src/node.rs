@@ -4,18 +4,24 @@ use std::time::Duration;
 
 use crate::claims::{Supply, claims};
 use crate::ewma::Ewma;
-use crate::lane::{AT_LIMIT, RECENT_S, Resource};
+use crate::lane::{AT_LIMIT, RECENT, Resource};
 use crate::pod::{Mode, Pod};
 use crate::share::{Bid, Kind, level, share};
-use crate::terms::Prices;
+use crate::terms::{NodeTerms, Prices};
+use crate::units::{Percent, PercentSeconds, Seconds};
 
-/// The CPU time of the whole host over a tick, in percent of a core.
+/// The least CPU that a node gives out.
+const LEAST_CPU: Percent = Percent(1.0);
+/// The unexplained use of a host whose load is not known.
+const UNKNOWN: Percent = Percent(f64::INFINITY);
+
+/// The CPU time of the whole host over a tick.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct HostLoad {
     /// All that it has, which may be more than the node gives out.
-    pub capacity: f64,
+    pub capacity: Percent,
     /// What was not idle. A coarse counter may make this negative, and the next one too high.
-    pub busy: f64,
+    pub busy: Percent,
 }
 
 /// A lane's resource, pod and index.
@@ -24,16 +30,14 @@ type Place = (Resource, usize, usize);
 /// A node's capacity and prices.
 #[derive(Debug)]
 pub struct Node {
-    cpu: f64,
-    prices: Prices,
-    interval: Duration,
+    terms: NodeTerms,
     host: Option<HostLoad>,
     /// The host's use of CPU by anything but the pods.
-    outside: Ewma,
-    /// The CPU that pods are known to have used in the last tick, in percent-seconds.
-    explained: f64,
-    /// The rest of the host's use in that tick, in percent.
-    unexplained: f64,
+    outside: Ewma<Percent>,
+    /// The CPU that pods are known to have used in the last tick.
+    explained: PercentSeconds,
+    /// The rest of the host's use in that tick.
+    unexplained: Percent,
     is_weighted: bool,
     /// Whether any pod is held to its share of the CPU.
     is_contended: bool,
@@ -43,16 +47,15 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node with `cpu` percent of a core to give out, and a tick every 100 ms. Each GPU has 100%.
-    pub fn new(cpu: f64, prices: Prices) -> Self {
+    /// A node with this much `cpu` to give out, and a tick every 100 ms. Each GPU has 100%.
+    pub fn new(cpu: Percent, prices: Prices) -> Self {
+        let interval = Duration::from_millis(100);
         Self {
-            cpu: cpu.max(1.0),
-            prices,
-            interval: Duration::from_millis(100),
+            terms: NodeTerms { cpu: cpu.max(LEAST_CPU), prices, interval },
             host: None,
             outside: Ewma::default(),
-            explained: 0.0,
-            unexplained: f64::INFINITY,
+            explained: PercentSeconds::ZERO,
+            unexplained: UNKNOWN,
             is_weighted: true,
             is_contended: false,
             places: Vec::new(),
@@ -60,34 +63,34 @@ impl Node {
         }
     }
 
-    /// The node's CPU, in percent of a core.
-    pub fn cpu(&self) -> f64 {
-        self.cpu
+    /// The node's CPU.
+    pub fn cpu(&self) -> Percent {
+        self.terms.cpu
     }
 
     /// Changes the CPU to give out.
-    pub fn set_cpu(&mut self, cpu: f64) {
-        self.cpu = cpu.max(1.0);
+    pub fn set_cpu(&mut self, cpu: Percent) {
+        self.terms.cpu = cpu.max(LEAST_CPU);
     }
 
     /// Changes the prices.
     pub fn set_prices(&mut self, prices: Prices) {
-        self.prices = prices;
+        self.terms.prices = prices;
     }
 
     /// The node's prices.
     pub fn prices(&self) -> Prices {
-        self.prices
+        self.terms.prices
     }
 
     /// The planned time between ticks.
     pub fn interval(&self) -> Duration {
-        self.interval
+        self.terms.interval
     }
 
     /// Changes the planned time between ticks.
     pub fn set_interval(&mut self, interval: Duration) {
-        self.interval = interval;
+        self.terms.interval = interval;
     }
 
     /// Says whether the kernel's CPU weights rank the pods, as they do siblings.
@@ -107,13 +110,13 @@ impl Node {
         let Some(host) = self.host else { return false };
         // On a short node a pod that wakes has its weight, until its use shows in the host's.
         let sleeps = self.is_weighted
-            && pod.lanes[0].last_usage == 0.0
-            && self.unexplained < (1.0 - AT_LIMIT) * host.capacity.min(self.cpu);
+            && pod.cpu().gauge.last_usage == Percent::ZERO
+            && self.unexplained < (1.0 - AT_LIMIT) * host.capacity.min(self.terms.cpu);
         (self.has_spare_cpu() || sleeps) && pod.skip(elapsed, host.busy, self.explained)
     }
 
     fn has_spare_cpu(&self) -> bool {
-        let has_room = |host: HostLoad| host.busy < AT_LIMIT * host.capacity.min(self.cpu);
+        let has_room = |host: HostLoad| host.busy < AT_LIMIT * host.capacity.min(self.terms.cpu);
         !self.is_contended && self.host.is_some_and(has_room)
     }
 
@@ -122,11 +125,11 @@ impl Node {
         if !elapsed.is_zero() {
             let explained = pods.iter().map(|pod| pod.as_ref().used_this_tick()).sum();
             pods.iter_mut().for_each(|pod| pod.as_mut().step(elapsed));
-            (self.explained, self.unexplained) = (0.0, f64::INFINITY);
+            (self.explained, self.unexplained) = (PercentSeconds::ZERO, UNKNOWN);
             if let Some(HostLoad { busy, .. }) = self.host {
-                let seconds = elapsed.as_secs_f64();
-                let by_pods: f64 = pods.iter().map(|pod| pod.as_ref().lanes[0].last_usage).sum();
-                self.outside.add(busy - by_pods, seconds, RECENT_S);
+                let seconds = Seconds::from(elapsed);
+                let by_pods = pods.iter().map(|pod| pod.as_ref().cpu().gauge.last_usage).sum();
+                self.outside.add(busy - by_pods, seconds.0, RECENT.0);
                 (self.explained, self.unexplained) = (explained, busy - explained / seconds);
             }
         }
@@ -153,7 +156,7 @@ impl Node {
             }
             if resource == Resource::Cpu {
                 let is_cut = |(place, bid): (&Place, &Bid)| {
-                    bid.kind == Kind::Open && pods[place.1].as_ref().lanes[0].cut
+                    bid.kind == Kind::Open && pods[place.1].as_ref().cpu().grant.cut
                 };
                 self.is_contended = places.iter().zip(&bids).any(is_cut);
             } else {
@@ -165,15 +168,17 @@ impl Node {
 
     /// The limits for when nothing steers: for each pod, one per lane. On an overbooked node they
     /// are cut to fit.
-    pub fn resting<P: AsRef<Pod>>(&self, pods: &[P]) -> Vec<Vec<f64>> {
-        let mut limits: Vec<Vec<f64>> = pods.iter().map(|pod| pod.as_ref().resting()).collect();
+    pub fn resting<P: AsRef<Pod>>(&self, pods: &[P]) -> Vec<Vec<Percent>> {
+        let resting = |pod: &Pod| pod.lanes.iter().map(pod.resting()).collect();
+        let mut limits: Vec<Vec<Percent>> = pods.iter().map(P::as_ref).map(resting).collect();
         let mut places = Vec::new();
         find_lanes(&mut places, pods);
         for places in places.chunk_by(|a, b| a.0 == b.0) {
-            let resting_bid = |&(_, pod, lane): &Place| match bid(pods[pod].as_ref(), lane, 0.0) {
-                paused @ Bid { kind: Kind::Paused, .. } => paused,
-                other => Bid { kind: Kind::Held, limit: limits[pod][lane], ..other },
-            };
+            let resting_bid =
+                |&(_, pod, lane): &Place| match bid(pods[pod].as_ref(), lane, Percent::ZERO) {
+                    paused @ Bid { kind: Kind::Paused, .. } => paused,
+                    other => Bid { kind: Kind::Held, limit: limits[pod][lane], ..other },
+                };
             let mut bids: Vec<Bid> = places.iter().map(resting_bid).collect();
             share(&mut bids, self.supply(places[0].0).capacity, false);
             for (&(_, pod, lane), bid) in places.iter().zip(bids) {
@@ -185,10 +190,17 @@ impl Node {
 
     fn supply(&self, resource: Resource) -> Supply {
         if resource != Resource::Cpu {
-            return Supply { capacity: 100.0, taken: 0.0, is_fair: true };
+            return Supply { capacity: Percent::WHOLE, taken: Percent::ZERO, is_fair: true };
         }
-        let left = self.host.map_or(self.cpu, |host| host.capacity - self.outside.get());
-        Supply { capacity: self.cpu, taken: (self.cpu - left).max(0.0), is_fair: self.is_weighted }
+        let capacity = self.terms.cpu;
+        let left = self.host.map_or(capacity, |host| host.capacity - self.outside.get());
+        Supply { capacity, taken: (capacity - left).max(Percent::ZERO), is_fair: self.is_weighted }
+    }
+}
+
+impl AsRef<NodeTerms> for Node {
+    fn as_ref(&self) -> &NodeTerms {
+        &self.terms
     }
 }
 
@@ -197,37 +209,38 @@ fn find_lanes<P: AsRef<Pod>>(places: &mut Vec<Place>, pods: &[P]) {
     places.clear();
     for (index, pod) in pods.iter().enumerate() {
         let lanes = pod.as_ref().lanes.iter().enumerate();
-        places.extend(lanes.map(|(number, lane)| (lane.resource, index, number)));
+        places.extend(lanes.map(|(number, lane)| (lane.resource(), index, number)));
     }
     places.sort_unstable();
 }
 
-fn bid(pod: &Pod, lane: usize, claim: f64) -> Bid {
+fn bid(pod: &Pod, lane: usize, claim: Percent) -> Bid {
     let lane = &pod.lanes[lane];
     let kind = match pod.mode() {
         Mode::Paused => Kind::Paused,
-        _ if pod.pays_for_use() && lane.enforced => Kind::Open,
+        _ if pod.pays_for_use() && lane.terms.enforced => Kind::Open,
         _ => Kind::Held,
     };
-    let weight = lane.share_weight.unwrap_or(pod.terms().reservation.get());
-    Bid { weight, kind, limit: lane.asked, claim }
+    let weight = lane.terms.share_weight.unwrap_or(pod.terms().reservation.rate()).0;
+    Bid { weight, kind, limit: lane.asked(), claim }
 }
 
 /// Sets what each pod of one GPU is sure of: a limit that it pays for, or else what its income buys of
 /// the rest. That does not follow their use, since each change rewrites a scheduler's file.
 fn guarantee<P: AsRef<Pod> + AsMut<Pod>>(places: &[Place], bids: &[Bid], pods: &mut [P]) {
     let bought = |pod: &Pod, lane: usize| {
-        (pod.terms().reservation.get() / pod.lanes[lane].price).min(pod.lanes[lane].ceiling)
+        (pod.terms().reservation.rate() / pod.lanes[lane].price()).min(pod.lanes[lane].ceiling())
     };
     let all = places.iter().zip(bids);
-    let held: f64 = bids.iter().filter(|bid| bid.kind != Kind::Open).map(|bid| bid.limit).sum();
+    let held: Percent = bids.iter().filter(|bid| bid.kind != Kind::Open).map(|bid| bid.limit).sum();
     let open = all.clone().filter(|(_, bid)| bid.kind == Kind::Open);
-    let claims = open.map(|(&(_, pod, lane), bid)| (bought(pods[pod].as_ref(), lane), bid.weight));
-    let level = level(claims, 100.0 - held);
+    let claims =
+        open.map(|(&(_, pod, lane), bid)| (bought(pods[pod].as_ref(), lane).0, bid.weight));
+    let level = level(claims, (Percent::WHOLE - held).0);
     for (&(_, pod, lane), bid) in all {
         let pod = pods[pod].as_mut();
-        let sure = bought(pod, lane).min(level * bid.weight);
-        let lane = &mut pod.lanes[lane];
-        lane.guaranteed = if bid.kind == Kind::Open { sure.min(lane.limit) } else { lane.limit };
+        let sure = bought(pod, lane).min(Percent(level * bid.weight));
+        let grant = &mut pod.lanes[lane].grant;
+        grant.guaranteed = if bid.kind == Kind::Open { sure.min(grant.limit) } else { grant.limit };
     }
 }

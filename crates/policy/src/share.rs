@@ -1,14 +1,16 @@
 //! Weighted max-min sharing of one resource.
 
+use crate::units::Percent;
+
 /// One pod's part in the sharing of a resource.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Bid {
     pub(crate) weight: f64,
     pub(crate) kind: Kind,
     /// The limit that its policy asks for, and then the one that it gets.
-    pub(crate) limit: f64,
+    pub(crate) limit: Percent,
     /// How much it seems to want, and then how much is set aside for it.
-    pub(crate) claim: f64,
+    pub(crate) claim: Percent,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,13 +46,14 @@ pub fn level(claims: impl Iterator<Item = (f64, f64)> + Clone, capacity: f64) ->
 
 /// Cuts limits and claims until they fit `capacity`. If that is known to have room, whatever the
 /// claims say, open limits stay so.
-pub(crate) fn share(bids: &mut [Bid], capacity: f64, has_room: bool) {
+pub(crate) fn share(bids: &mut [Bid], Percent(capacity): Percent, has_room: bool) {
     let sure = capacity / bids.iter().map(|bid| bid.weight).sum::<f64>();
     for bid in bids.iter_mut() {
         bid.cut_to(if bid.kind == Kind::Paused { sure } else { f64::INFINITY });
     }
 
-    let held = |bid: &Bid| (if bid.kind == Kind::Open { bid.claim } else { bid.limit }, bid.weight);
+    let held =
+        |bid: &Bid| (if bid.kind == Kind::Open { bid.claim.0 } else { bid.limit.0 }, bid.weight);
     let held_level = level(bids.iter().map(held), capacity);
     bids.iter_mut().filter(|bid| bid.kind == Kind::Held).for_each(|bid| bid.cut_to(held_level));
 
@@ -58,14 +61,14 @@ pub(crate) fn share(bids: &mut [Bid], capacity: f64, has_room: bool) {
         return;
     }
     // What a held limit leaves unused is there for the others.
-    let open_level = level(bids.iter().map(|bid| (bid.claim, bid.weight)), capacity);
-    let is_over = |bid: &&mut Bid| bid.kind == Kind::Open && bid.claim > open_level * bid.weight;
+    let open_level = level(bids.iter().map(|bid| (bid.claim.0, bid.weight)), capacity);
+    let is_over = |bid: &&mut Bid| bid.kind == Kind::Open && bid.claim.0 > open_level * bid.weight;
     bids.iter_mut().filter(is_over).for_each(|bid| bid.cut_to(open_level));
 }
 
 impl Bid {
     fn cut_to(&mut self, level: f64) {
-        self.limit = self.limit.min(level * self.weight);
+        self.limit = self.limit.min(Percent(level * self.weight));
         self.claim = self.claim.min(self.limit);
     }
 }

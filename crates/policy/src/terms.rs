@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::units::{Percent, Price, TokenRate, Tokens};
+
 /// A value that cannot be part of a pod's terms. The message names the value and the rule.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -25,9 +27,14 @@ fn within(what: &str, value: f64, low: f64, high: f64) -> Result<f64, InvalidTer
 pub struct Reservation(f64);
 
 impl Reservation {
-    /// Tokens per second.
+    /// The bare number, as users write it.
     pub fn get(self) -> f64 {
         self.0
+    }
+
+    /// The income.
+    pub fn rate(self) -> TokenRate {
+        TokenRate(self.0)
     }
 }
 
@@ -65,49 +72,63 @@ impl fmt::Display for Reservation {
 /// What 1% of each resource costs, in tokens per second.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Prices {
-    cpu: f64,
-    gpu: f64,
+    cpu: Price,
+    gpu: Price,
 }
 
 impl Prices {
     /// Checks both prices.
-    pub fn new(cpu: f64, gpu: f64) -> Result<Self, InvalidTerms> {
+    pub fn new(cpu: Price, gpu: Price) -> Result<Self, InvalidTerms> {
         Ok(Self {
-            cpu: within("the CPU price", cpu, 0.01, 1000.0)?,
-            gpu: within("the GPU price", gpu, 0.01, 1000.0)?,
+            cpu: Price(within("the CPU price", cpu.0, 0.01, 1000.0)?),
+            gpu: Price(within("the GPU price", gpu.0, 0.01, 1000.0)?),
         })
     }
 
     /// The price of 1% of a core.
-    pub fn cpu(self) -> f64 {
+    pub fn cpu(self) -> Price {
         self.cpu
     }
 
     /// The price of 1% of a GPU.
-    pub fn gpu(self) -> f64 {
+    pub fn gpu(self) -> Price {
         self.gpu
+    }
+
+    /// What this much of both costs.
+    pub fn cost(self, cpu: Percent, gpu: Percent) -> TokenRate {
+        cpu * self.cpu + gpu * self.gpu
     }
 }
 
 impl Default for Prices {
     fn default() -> Self {
-        Self { cpu: 1.0, gpu: 3.0 }
+        Self { cpu: Price(1.0), gpu: Price(3.0) }
     }
 }
 
-/// The range in which one resource's limit moves, in percent.
+/// What a node's pods need to know of it.
+#[derive(Debug, Clone, Copy)]
+pub struct NodeTerms {
+    pub(crate) cpu: Percent,
+    pub(crate) prices: Prices,
+    /// The planned time between ticks.
+    pub(crate) interval: Duration,
+}
+
+/// The range in which one resource's limit moves.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Bounds {
     /// The limit that is there however few tokens the pod has.
-    pub floor: f64,
+    pub floor: Percent,
     /// The highest limit, if lower than what the node has.
-    pub ceiling: Option<f64>,
+    pub ceiling: Option<Percent>,
 }
 
 impl Bounds {
     fn check(self, resource: &str, most: f64) -> Result<(), InvalidTerms> {
-        let floor = within(&format!("the {resource} floor"), self.floor, 0.1, most)?;
-        let Some(ceiling) = self.ceiling else { return Ok(()) };
+        let floor = within(&format!("the {resource} floor"), self.floor.0, 0.1, most)?;
+        let Some(Percent(ceiling)) = self.ceiling else { return Ok(()) };
         if within(&format!("the {resource} ceiling"), ceiling, 0.1, most)? < floor {
             return Err(InvalidTerms(format!(
                 "the {resource} ceiling ({ceiling}%) is below the {resource} floor ({floor}%)"
@@ -119,7 +140,7 @@ impl Bounds {
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { floor: 1.0, ceiling: None }
+        Self { floor: Percent(1.0), ceiling: None }
     }
 }
 
@@ -219,9 +240,13 @@ impl Terms {
         self.interval.or((self.policy == PolicyKind::Kuscale).then_some(Duration::from_secs(2)))
     }
 
-    /// The size of the bank in tokens.
-    pub fn bank_tokens(&self) -> f64 {
-        self.reservation.get() * self.bank.as_secs_f64()
+    /// The size of the bank.
+    pub fn bank_tokens(&self) -> Tokens {
+        self.reservation.rate() * self.bank
+    }
+
+    pub(crate) fn pays_for_use(&self) -> bool {
+        self.policy == PolicyKind::Adaptive
     }
 }
 
@@ -240,8 +265,8 @@ mod tests {
 
     #[test]
     fn inverted_and_non_finite_bounds_are_refused() {
-        let with_cpu = |floor, ceiling| Terms {
-            cpu: Bounds { floor, ceiling },
+        let with_cpu = |floor, ceiling: Option<f64>| Terms {
+            cpu: Bounds { floor: Percent(floor), ceiling: ceiling.map(Percent) },
             ..Terms::new("10".parse().unwrap())
         };
         assert!(with_cpu(5.0, Some(4.0)).check().unwrap_err().to_string().contains("below"));

@@ -4,7 +4,10 @@ mod world;
 
 use std::time::Duration;
 
-use ration_policy::{Bounds, Ledger, Mode, Node, Pod, PolicyKind, Prices, Reason, Sample, Terms};
+use ration_policy::{
+    Bounds, Ledger, Mode, Node, Percent, Pod, PolicyKind, Prices, Reason, Sample, Terms, TokenRate,
+    Tokens,
+};
 use ration_sim::{Host, Job, Machine, Phase, Tenant};
 use world::{Gpu, World, terms};
 
@@ -26,27 +29,27 @@ fn full(tenant: Tenant) -> Tenant {
 /// The example in `docs/tokens.md`.
 #[test]
 fn one_tick_gives_the_limits_in_the_manual() {
-    let mut node = Node::new(800.0, Prices::default());
+    let mut node = Node::new(Percent(800.0), Prices::default());
     let mut pods = [Pod::new(terms(200.0), &node).unwrap()];
     pods[0].add_gpu(0, None);
-    pods[0].set_ledger(Ledger { queue: 30.0, ..Ledger::default() });
+    pods[0].set_ledger(Ledger { queue: Tokens(30.0), ..Ledger::default() });
     for (lane, used) in [6, 8].into_iter().enumerate() {
         let used = Duration::from_millis(10 * used);
         pods[0].record(lane, Sample { used, throttled: None });
     }
     node.tick(Duration::from_millis(100), &mut pods);
-    assert_near(pods[0].ledger().queue, 20.0, 1e-9);
-    assert_near(pods[0].lanes()[0].limit(), 83.8, 0.05);
-    assert_near(pods[0].lanes()[1].limit(), 72.1, 0.05);
+    assert_near(pods[0].ledger().queue.0, 20.0, 1e-9);
+    assert_near(pods[0].cpu().limit().0, 83.8, 0.05);
+    assert_near(pods[0].gpus()[0].limit().0, 72.1, 0.05);
 }
 
 #[test]
 fn an_idle_pod_pays_nothing_and_its_limits_open() {
     let mut world = World::new(800.0).with(terms(300.0), Gpu::Metered);
     world.hold(5.0, &[IDLE]);
-    assert_near(world.pod(0).ledger().paid, 0.0, 0.0);
+    assert_near(world.pod(0).ledger().paid.0, 0.0, 0.0);
     for (lane, capacity) in world.pod(0).lanes().iter().zip([800.0, 100.0]) {
-        assert_near(lane.limit(), capacity, 0.0);
+        assert_near(lane.limit().0, capacity, 0.0);
         assert_eq!(lane.reason(), Reason::Open);
     }
     let writes = world.tenant(0).writes();
@@ -177,14 +180,14 @@ fn time_in_which_a_pod_was_not_read_earns_the_income_of_that_time() {
     assert!(!world.pod(0).unread().is_zero());
     world.reserve(0, 500.0);
     world.hold(0.1, &[IDLE]);
-    assert_near(world.pod(0).ledger().earned, 8.0 + 50.0, 1e-6);
-    assert_near(world.pod(0).ledger().queue, 600.0 + 50.0, 1e-6);
+    assert_near(world.pod(0).ledger().earned.0, 8.0 + 50.0, 1e-6);
+    assert_near(world.pod(0).ledger().queue.0, 600.0 + 50.0, 1e-6);
 }
 
 #[test]
 fn the_income_of_unread_time_can_be_stored_as_far_as_the_bank_has_room() {
     for (full_queue, saved) in [(false, 8.0), (true, 0.0)] {
-        let cpu = Bounds { floor: 1.0, ceiling: Some(10.0) };
+        let cpu = Bounds { floor: Percent(1.0), ceiling: Some(Percent(10.0)) };
         let mut world =
             World::new(800.0).with_tenant(Terms { cpu, ..terms(10.0) }, Gpu::None, |pod| {
                 pod.with_full_queue(full_queue)
@@ -192,8 +195,8 @@ fn the_income_of_unread_time_can_be_stored_as_far_as_the_bank_has_room() {
         // It is read at the first tick only.
         world.hold(0.9, &[IDLE]);
         let (read, stored) = (world.pod(0).ledger(), world.pod(0).ledger_with_unread_income());
-        assert_near(stored.earned - read.earned, 8.0, 1e-6);
-        assert_near(stored.queue - read.queue, saved, 1e-6);
+        assert_near(stored.earned.0 - read.earned.0, 8.0, 1e-6);
+        assert_near(stored.queue.0 - read.queue.0, saved, 1e-6);
     }
 }
 
@@ -204,7 +207,7 @@ fn a_smaller_bank_leaves_no_debt_for_use_that_the_old_income_paid_for() {
     assert!(!world.pod(0).unread().is_zero());
     world.reserve(0, 10.0);
     world.hold(0.1, &[IDLE]);
-    assert_near(world.pod(0).ledger().queue, 550.0, 50.0);
+    assert_near(world.pod(0).ledger().queue.0, 550.0, 50.0);
 }
 
 #[test]
@@ -244,7 +247,7 @@ fn savings_and_threads_take_nothing_from_a_neighbours_share() {
         let both = [[200.0, 0.0], [800.0, 0.0]];
         world.hold(0.4, &both);
         assert_near(world.hold(5.0, &both)[0][0], 150.0, 2.0);
-        assert_eq!(world.pod(1).lanes()[0].reason(), Reason::NodeShare);
+        assert_eq!(world.pod(1).cpu().reason(), Reason::NodeShare);
     }
 }
 
@@ -270,7 +273,7 @@ fn a_light_pod_keeps_open_limits_beside_a_greedy_one_that_gets_the_rest() {
     let got = world.hold(10.0, &demands);
     assert_near(got[0][0], 20.0, 1e-6);
     assert_near(got[1][0], 177.0, 3.0);
-    assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Open);
+    assert_eq!(world.pod(0).cpu().reason(), Reason::Open);
 }
 
 #[test]
@@ -278,15 +281,15 @@ fn a_gpus_guarantee_is_what_the_income_buys_as_far_as_that_fits() {
     let mut world = World::new(800.0).with(terms(60.0), Gpu::Blind);
     world.hold(5.0, &[IDLE]);
     assert_near(world.limit(0, 1), 100.0, 0.0);
-    assert_near(world.pod(0).lanes()[1].guaranteed(), 20.0, 1e-6);
+    assert_near(world.pod(0).gpus()[0].guaranteed().0, 20.0, 1e-6);
     world = world.with(terms(540.0), Gpu::Blind);
     world.hold(5.0, &[IDLE; 2]);
-    assert_near(world.pod(0).lanes()[1].guaranteed(), 10.0, 1e-6);
-    assert_near(world.pod(1).lanes()[1].guaranteed(), 90.0, 1e-6);
+    assert_near(world.pod(0).gpus()[0].guaranteed().0, 10.0, 1e-6);
+    assert_near(world.pod(1).gpus()[0].guaranteed().0, 90.0, 1e-6);
     world = world.with(fixed(300.0, 10.0), Gpu::Blind);
     world.hold(1.0, &[IDLE; 3]);
-    assert_near(world.pod(2).lanes()[1].guaranteed(), 90.0, 1e-6);
-    assert_near(world.pod(1).lanes()[1].guaranteed(), 9.0, 1e-6);
+    assert_near(world.pod(2).gpus()[0].guaranteed().0, 90.0, 1e-6);
+    assert_near(world.pod(1).gpus()[0].guaranteed().0, 9.0, 1e-6);
 }
 
 #[test]
@@ -295,43 +298,48 @@ fn pods_that_want_more_than_the_node_share_it_by_reservation_and_pay_for_what_th
     world.hold(10.0, &[[200.0, 0.0]; 2]);
     assert_near(world.tenant(0).tokens_used() / 10.0, 150.0, 3.0);
     assert_near(world.tenant(1).tokens_used() / 10.0, 50.0, 2.0);
-    assert_near(world.pod(0).ledger().paid / 10.0, 150.0, 3.0);
+    assert_near(world.pod(0).ledger().paid.0 / 10.0, 150.0, 3.0);
 }
 
 #[test]
 fn a_share_weight_replaces_the_reservation_on_a_gpu() {
     let mut world =
         World::new(200.0).with(fixed(900.0, 1.0), Gpu::None).with(fixed(400.0, 1.0), Gpu::None);
-    world.change(0, |pod| _ = pod.add_gpu(0, Some(2.0)));
-    world.change(1, |pod| _ = pod.add_gpu(0, Some(6.0)));
+    world.change(0, |pod| _ = pod.add_gpu(0, Some(TokenRate(2.0))));
+    world.change(1, |pod| _ = pod.add_gpu(0, Some(TokenRate(6.0))));
     assert_near(world.limit(0, 1), 25.0, 1e-6);
     assert_near(world.limit(1, 1), 75.0, 1e-6);
 }
 
 #[test]
 fn floors_and_ceilings_hold_and_floors_shrink_to_fit_the_budget() {
-    let bounded = Terms { cpu: Bounds { floor: 20.0, ceiling: Some(70.0) }, ..terms(100.0) };
-    let greedy_floors = Terms { cpu: Bounds { floor: 97.0, ceiling: None }, ..terms(50.0) };
+    let bounded = Terms {
+        cpu: Bounds { floor: Percent(20.0), ceiling: Some(Percent(70.0)) },
+        ..terms(100.0)
+    };
+    let greedy_floors =
+        Terms { cpu: Bounds { floor: Percent(97.0), ceiling: None }, ..terms(50.0) };
     let mut world = World::new(800.0).with(bounded, Gpu::None).with(greedy_floors, Gpu::Metered);
-    world.change(0, |pod| pod.set_ledger(Ledger { queue: -300.0, ..Ledger::default() }));
+    world.change(0, |pod| pod.set_ledger(Ledger { queue: Tokens(-300.0), ..Ledger::default() }));
     world.hold(0.5, &[IDLE; 2]);
     assert_near(world.limit(0, 0), 20.0, 1e-6);
-    let floors = world.pod(1).lanes().iter().map(|lane| lane.price() * lane.floor());
+    let floors = world.pod(1).lanes().iter().map(|lane| (lane.price() * lane.floor()).0);
     assert_near(floors.sum(), 50.0, 1e-6);
-    assert_near(world.pod(1).ledger().paid, 0.0, 0.0);
+    assert_near(world.pod(1).ledger().paid.0, 0.0, 0.0);
     world.hold(5.0, &[IDLE; 2]);
     world.hold(1.0, &[[400.0, 0.0], IDLE]);
     assert_near(world.limit(0, 0), 70.0, 1e-6);
-    assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Ceiling);
+    assert_eq!(world.pod(0).cpu().reason(), Reason::Ceiling);
 }
 
 #[test]
 fn a_debt_is_repaid_through_lower_limits() {
     for terms in [terms(50.0), fixed(50.0, 50.0)] {
         let mut world = World::new(200.0).with(terms, Gpu::None);
-        world.change(0, |pod| pod.set_ledger(Ledger { queue: -200.0, ..Ledger::default() }));
+        world
+            .change(0, |pod| pod.set_ledger(Ledger { queue: Tokens(-200.0), ..Ledger::default() }));
         world.hold(1.0, &[[100.0, 0.0]]);
-        assert_eq!(world.pod(0).lanes()[0].reason(), Reason::Debt);
+        assert_eq!(world.pod(0).cpu().reason(), Reason::Debt);
         world.hold(19.0, &[[100.0, 0.0]]);
         assert_near(world.tenant(0).tokens_used(), 50.0 * 20.0 - 200.0, 15.0);
         assert_near(world.limit(0, 0), 50.0, 5.0);
@@ -353,7 +361,7 @@ fn a_paused_pod_rests_by_its_long_run_use_with_a_quarter_for_each_resource() {
 
 /// Gives a pod with a GPU 200 tokens, and then the samples that `sample` makes, tick after tick.
 fn fed(ticks: u32, prepare: fn(&mut Pod), sample: impl Fn(&Pod, usize) -> Option<f64>) -> Pod {
-    let mut node = Node::new(800.0, Prices::default());
+    let mut node = Node::new(Percent(800.0), Prices::default());
     let mut pods = [Pod::new(terms(200.0), &node).unwrap()];
     pods[0].add_gpu(0, None);
     prepare(&mut pods[0]);
@@ -374,43 +382,43 @@ fn fed(ticks: u32, prepare: fn(&mut Pod), sample: impl Fn(&Pod, usize) -> Option
 #[test]
 fn a_pod_whose_counter_cannot_be_read_rests() {
     let pod = fed(30, |_| (), |_, lane| (lane == 0).then_some(0.0));
-    assert_near(pod.lanes()[0].limit() + 3.0 * pod.lanes()[1].limit(), 200.0, 1e-6);
-    assert_eq!(pod.lanes()[0].reason(), Reason::Resting);
+    assert_near(pod.cpu().limit().0 + 3.0 * pod.gpus()[0].limit().0, 200.0, 1e-6);
+    assert_eq!(pod.cpu().reason(), Reason::Resting);
 }
 
 #[test]
 fn an_observed_pod_runs_up_no_debt() {
     let pod = fed(100, |pod| pod.set_mode(Mode::Observed), |_, lane| Some([400.0, 0.0][lane]));
-    assert_near(pod.lanes()[0].demand(), 400.0, 1e-6);
-    assert_near(pod.ledger().paid, 2000.0, 20.0);
-    assert_near(pod.ledger().queue, 10.0, 10.0);
+    assert_near(pod.cpu().demand().0, 400.0, 1e-6);
+    assert_near(pod.ledger().paid.0, 2000.0, 20.0);
+    assert_near(pod.ledger().queue.0, 10.0, 10.0);
 }
 
 /// A pod after 10 s of constant CPU use and a saturated GPU.
 fn with_cpu_use(percent: f64, prepare: fn(&mut Pod)) -> Pod {
-    fed(100, prepare, |pod, lane| Some([percent, pod.lanes()[1].limit()][lane]))
+    fed(100, prepare, |pod, lane| Some([percent, pod.gpus()[0].limit().0][lane]))
 }
 
 #[test]
 fn use_that_cannot_be_limited_is_paid_for_and_the_rest_goes_to_the_gpu() {
     let pod = with_cpu_use(140.0, |pod| pod.set_enforced(0, false));
-    assert_near(pod.lanes()[1].limit(), 20.0, 2.0);
-    assert_near(pod.ledger().used, 2000.0, 40.0);
-    assert_eq!(pod.lanes()[0].reason(), Reason::Unenforced);
+    assert_near(pod.gpus()[0].limit().0, 20.0, 2.0);
+    assert_near(pod.ledger().used.0, 2000.0, 40.0);
+    assert_eq!(pod.cpu().reason(), Reason::Unenforced);
 }
 
 #[test]
 fn use_that_cannot_be_limited_leaves_the_rest_a_quarter_of_the_tokens_to_rest_on() {
-    let node = Node::new(800.0, Prices::default());
+    let node = Node::new(Percent(800.0), Prices::default());
     let mut pods = [with_cpu_use(400.0, |pod| pod.set_enforced(0, false))];
-    assert_near(node.resting(&pods)[0][1], 200.0 / 4.0 / 3.0, 0.01);
+    assert_near(node.resting(&pods)[0][1].0, 200.0 / 4.0 / 3.0, 0.01);
     pods[0].set_mode(Mode::Paused);
-    assert_near(pods[0].lanes()[1].asked(), 200.0 / 4.0 / 3.0, 0.01);
+    assert_near(pods[0].gpus()[0].asked().0, 200.0 / 4.0 / 3.0, 0.01);
 }
 
 #[test]
 fn a_starved_pod_pays_only_for_the_cpu_that_it_gets_even_under_a_fixed_limit() {
-    let unused = |pod: Pod| pod.ledger().paid - pod.ledger().used;
+    let unused = |pod: Pod| pod.ledger().paid.0 - pod.ledger().used.0;
     fn fix(pod: &mut Pod) {
         pod.set_terms(fixed(200.0, 50.0)).unwrap();
     }
@@ -427,5 +435,5 @@ fn the_tokens_needed_are_those_of_the_busiest_minute() {
     let mut world = World::new(800.0).with(terms(500.0), Gpu::Metered);
     world.hold(120.0, &[[50.0, 20.0]]);
     world.hold(120.0, &[IDLE]);
-    assert_near(world.pod(0).needed_tokens(), 110.0, 2.0);
+    assert_near(world.pod(0).needed_tokens().0, 110.0, 2.0);
 }

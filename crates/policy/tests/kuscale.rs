@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use ration_policy::{Node, Pod, PolicyKind, Prices, Sample, Terms};
+use ration_policy::{Node, Percent, Pod, PolicyKind, Prices, Sample, Terms};
 
 type Row = HashMap<&'static str, f64>;
 
@@ -25,7 +25,7 @@ fn reproduces_all_600_reference_steps() {
             interval: Some(period),
             ..Terms::new(case[0]["reservation"].try_into().unwrap())
         };
-        let mut node = Node::new(1e6, Prices::default());
+        let mut node = Node::new(Percent(1e6), Prices::default());
         let mut pods = [Pod::new(terms, &node).unwrap()];
         pods[0].add_gpu(0, None);
         node.share(&mut pods);
@@ -39,13 +39,13 @@ fn reproduces_all_600_reference_steps() {
             node.tick(period, &mut pods);
             let [cpu, gpu] = pods[0].lanes() else { panic!("two lanes") };
             for (got, expected) in [
-                (cpu.asked(), row["cpu_limit"]),
-                (gpu.asked(), row["gpu_limit"]),
-                (cpu.demand(), row["cpu_usage"]),
-                (gpu.demand(), row["gpu_usage"]),
-                (pods[0].ledger().queue, row["queue"]),
-                (cpu.limit() * 1000.0, row["cfs_quota_us"]),
-                (gpu.limit() * 10.0, row["gpu_limit_file"].min(1000.0)),
+                (cpu.asked().0, row["cpu_limit"]),
+                (gpu.asked().0, row["gpu_limit"]),
+                (cpu.demand().0, row["cpu_usage"]),
+                (gpu.demand().0, row["gpu_usage"]),
+                (pods[0].ledger().queue.0, row["queue"]),
+                (cpu.limit().0 * 1000.0, row["cfs_quota_us"]),
+                (gpu.limit().0 * 10.0, row["gpu_limit_file"].min(1000.0)),
             ] {
                 let (case, step) = (row["case"], row["step"]);
                 assert!(

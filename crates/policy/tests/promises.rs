@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ration_policy::{Bounds, Lane, Mode, Node, Pod, PolicyKind, Prices, Reason, Sample, Terms};
+use ration_policy::{Bounds, Mode, Node, Percent, Pod, PolicyKind, Prices, Reason, Sample, Terms};
 use ration_sim::Tenant;
 use world::{Gpu, TICK, World, terms};
 
@@ -35,8 +35,9 @@ impl Workload {
 }
 
 fn bounds(most: f64) -> impl Strategy<Value = Bounds> {
-    let custom = (0.1..most / 2.0, prop::option::of(0.0..most / 2.0))
-        .prop_map(|(floor, span)| Bounds { floor, ceiling: span.map(|span| floor + span) });
+    let custom = (0.1..most / 2.0, prop::option::of(0.0..most / 2.0)).prop_map(|(floor, span)| {
+        Bounds { floor: Percent(floor), ceiling: span.map(|span| Percent(floor + span)) }
+    });
     prop_oneof![2 => Just(Bounds::default()), 1 => custom]
 }
 
@@ -128,7 +129,7 @@ impl Scene {
 }
 
 fn reserve(world: &mut World, index: usize, tokens: f64) {
-    let limits = |pod: &Pod| pod.lanes().iter().map(Lane::limit).collect::<Vec<_>>();
+    let limits = |pod: &Pod| pod.lanes().iter().map(|lane| lane.limit().0).collect::<Vec<_>>();
     let pod = world.pod(index);
     let (before, is_raise) = (limits(pod), tokens > pod.terms().reservation.get());
     world.reserve(index, tokens);
@@ -183,7 +184,7 @@ fn fair_shares(wants: &[f64], weights: &[f64], capacity: f64) -> Vec<f64> {
 /// What each rival gets of the resource, as a fraction, from half a second after the last has started.
 fn contest(mut world: World, gpu: Gpu, rivals: &[Rival], ticks: &[Duration]) -> Vec<f64> {
     let lane = usize::from(gpu != Gpu::None);
-    let capacity = [world.host.node().cpu(), 100.0][lane];
+    let capacity = [world.host.node().cpu().0, 100.0][lane];
     for rival in rivals {
         let terms = Terms { bank: Duration::from_secs(3600), ..terms(rival.tokens) };
         world = world.with_tenant(terms, gpu, |pod| {
@@ -232,18 +233,18 @@ proptest! {
     #[test]
     fn over_any_interval_a_pod_uses_its_income_and_savings_and_no_more(scene in scene(3)) {
         // An account of each pod that is kept here, from what it really used: its queue and that use.
-        let opening = |each: &Workload| (if each.full_queue { each.terms.bank_tokens() } else { 0.0 }, 0.0);
+        let opening = |each: &Workload| (if each.full_queue { each.terms.bank_tokens().0 } else { 0.0 }, 0.0);
         let mut accounts: Vec<(f64, f64)> = scene.workloads.iter().map(opening).collect();
         let mut longest = TICK;
         scene.run(|world, tick| {
             longest = longest.max(tick);
             for (index, (queue, used)) in accounts.iter_mut().enumerate() {
                 let (pod, now) = (world.pod(index), world.host.now());
-                let (income, bank) = (pod.terms().reservation.get(), pod.terms().bank_tokens());
+                let (income, bank) = (pod.terms().reservation.get(), pod.terms().bank_tokens().0);
                 let before = std::mem::replace(used, world.tenant(index).tokens_used());
                 *queue = (queue.min(bank) + income * tick - (*used - before)).min(bank);
                 let gpus = (pod.lanes().len() - 1) as f64;
-                let one_tick_of_the_node = longest * (world.host.node().cpu() + 300.0 * gpus);
+                let one_tick_of_the_node = longest * (world.host.node().cpu().0 + 300.0 * gpus);
                 assert!(-*queue <= one_tick_of_the_node, "{} tokens over at {now} s", -*queue);
             }
         });
@@ -254,20 +255,20 @@ proptest! {
         scene.run(|world, _| {
             let pods: Vec<&Pod> = (0..scene.workloads.len()).map(|index| world.pod(index)).collect();
             let resting = world.host.node().resting(&pods);
-            for (lane, capacity) in [(0, world.host.node().cpu()), (1, 100.0)] {
+            for (lane, capacity) in [(0, world.host.node().cpu().0), (1, 100.0)] {
                 let holders = || pods.iter().filter_map(|pod| Some((pod.lanes().get(lane)?, pod)));
                 let paid_for = holders().filter(|(_, pod)| !pod.pays_for_use());
-                assert!(paid_for.map(|(lane, _)| lane.limit()).sum::<f64>() <= capacity + 1e-6);
-                assert!(holders().map(|(lane, _)| lane.guaranteed()).sum::<f64>() <= 100.0 + 1e-6);
-                assert!(resting.iter().filter_map(|pod| pod.get(lane)).sum::<f64>() <= capacity + 1e-6);
+                assert!(paid_for.map(|(lane, _)| lane.limit().0).sum::<f64>() <= capacity + 1e-6);
+                assert!(holders().map(|(lane, _)| lane.guaranteed().0).sum::<f64>() <= 100.0 + 1e-6);
+                assert!(resting.iter().filter_map(|pod| pod.get(lane)).map(|limit| limit.0).sum::<f64>() <= capacity + 1e-6);
                 let weight = |pod: &Pod| pod.terms().reservation.get();
                 let weights: f64 = holders().map(|(_, pod)| weight(pod)).sum();
                 for (lane, pod) in holders() {
-                    assert!(lane.limit() <= lane.ceiling() + 1e-6);
+                    assert!(lane.limit().0 <= lane.ceiling().0 + 1e-6);
                     if lane.reason() == Reason::NodeShare {
-                        assert!(lane.limit() >= 0.979 * capacity * weight(pod) / weights);
+                        assert!(lane.limit().0 >= 0.979 * capacity * weight(pod) / weights);
                     } else {
-                        assert!(lane.limit() >= lane.floor() - 1e-6);
+                        assert!(lane.limit().0 >= lane.floor().0 - 1e-6);
                     }
                 }
             }
@@ -317,7 +318,7 @@ proptest! {
         ticks in prop::collection::vec(prop::array::uniform5(prop_oneof![Just(0), 0..1000u64, 0..1u64 << 30, any::<u64>()]), 1..40),
     ) {
         let policy = if kuscale { PolicyKind::Kuscale } else { terms.policy };
-        let mut node = Node::new(400.0, Prices::default());
+        let mut node = Node::new(Percent(400.0), Prices::default());
         let mut pods = [Pod::new(Terms { policy, ..terms }, &node).unwrap()];
         pods[0].add_gpu(0, None);
         for tick in ticks {
@@ -326,10 +327,10 @@ proptest! {
             pods[0].record(1, Sample { used: gpu, throttled: Some(gpu_throttled) });
             node.tick(elapsed, &mut pods);
             let terms = pods[0].terms();
-            let most = if kuscale { terms.reservation.get() } else { terms.bank_tokens() };
-            prop_assert!(pods[0].ledger().queue <= most);
+            let most = if kuscale { terms.reservation.get() } else { terms.bank_tokens().0 };
+            prop_assert!(pods[0].ledger().queue.0 <= most);
             for lane in pods[0].lanes() {
-                prop_assert!(lane.limit() > 0.0 && lane.limit() <= 400.0, "{lane:?}");
+                prop_assert!(lane.limit().0 > 0.0 && lane.limit().0 <= 400.0, "{lane:?}");
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ration_policy::{HostLoad, InvalidTerms, Node, Pod, Prices};
+use ration_policy::{HostLoad, InvalidTerms, Node, Percent, Pod, Prices};
 
 use crate::enforcers::PERIOD;
 use crate::hardware::run_together;
@@ -54,7 +54,7 @@ pub struct Host {
 impl Host {
     /// A node with no pods.
     pub fn new(machine: Machine) -> Self {
-        let mut node = Node::new(100.0 * machine.cores, machine.prices);
+        let mut node = Node::new(machine.cores * Percent::WHOLE, machine.prices);
         node.set_interval(machine.tick);
         Self { machine, node, tenants: BTreeMap::new(), arrivals: 0, now: Duration::ZERO }
     }
@@ -129,7 +129,7 @@ impl Host {
     pub fn tick_after(&mut self, elapsed: Duration) {
         let (capacity, seconds) = (self.node.cpu(), elapsed.as_secs_f64());
         let mut tenants: Vec<_> = running(&mut self.tenants).collect();
-        let busy = run_together(&mut tenants, capacity, seconds);
+        let busy = Percent(run_together(&mut tenants, capacity.0, seconds));
         self.node.record(Some(HostLoad { capacity, busy }));
         tenants.into_iter().for_each(|tenant| tenant.end_tick(&self.node, elapsed));
         self.node.tick(elapsed, &mut steered(&mut self.tenants));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ration_policy::{InvalidTerms, Node, Pod, Sample, Terms};
+use ration_policy::{CPU_LANE, InvalidTerms, Node, Pod, Sample, Terms};
 
 use crate::captain::Captain;
 use crate::enforcers::{Bucket, Counters};
@@ -56,13 +56,13 @@ impl Controller {
             }
             Steering::Ideal => Self::Ideal(Bucket {
                 rate: terms.reservation.get(),
-                brim: terms.bank_tokens(),
+                brim: terms.bank_tokens().0,
                 level: 0.0,
             }),
             Steering::Unlimited | Steering::Weights => Self::Unlimited,
             Steering::Fixed(limits) => Self::Fixed(limits),
             Steering::Captain(target) => {
-                Self::Captain(Box::new([node.cpu(), 100.0].map(|all| Captain::new(target, all))))
+                Self::Captain(Box::new([node.cpu().0, 100.0].map(|all| Captain::new(target, all))))
             }
         })
     }
@@ -71,7 +71,7 @@ impl Controller {
     pub(crate) fn limits(&self) -> Option<[f64; 2]> {
         match self {
             Self::Ration(pod) => {
-                Some([0, 1].map(|lane| pod.lanes().get(lane).map_or(0.0, |lane| lane.limit())))
+                Some([0, 1].map(|lane| pod.lanes().get(lane).map_or(0.0, |lane| lane.limit().0)))
             }
             Self::Ideal(_) | Self::Unlimited => None,
             Self::Fixed(limits) => Some(*limits),
@@ -89,7 +89,8 @@ impl Controller {
             Self::Ration(pod) => {
                 let time = |amount: f64| Duration::from_secs_f64(amount.max(0.0) / 100.0);
                 for (lane, counters) in counters.iter().enumerate().take(pod.lanes().len()) {
-                    let throttled = (lane == 0 || !blind_gpu).then(|| time(counters.throttled));
+                    let throttled =
+                        (lane == CPU_LANE || !blind_gpu).then(|| time(counters.throttled));
                     pod.record(lane, Sample { used: time(counters.used), throttled });
                 }
             }

@@ -1,6 +1,6 @@
 //! The same pods on the same node, under one contender after another.
 
-use ration_policy::{InvalidTerms, PolicyKind, Reservation, Terms};
+use ration_policy::{InvalidTerms, Percent, PolicyKind, Reservation, Terms};
 
 use crate::contender::Contender;
 use crate::host::{Host, Machine};
@@ -54,7 +54,8 @@ impl Study {
     pub fn reservations_to_try(&self) -> Result<Vec<Reservation>, InvalidTerms> {
         let points = self.alone(0).timelines(Contender::Unlimited, 1.0)?.remove(0);
         let prices = self.machine.prices;
-        let cost = |point: &Point| prices.cpu() * point.usage[0] + prices.gpu() * point.usage[1];
+        let cost =
+            |Point { usage, .. }: &Point| prices.cost(Percent(usage[0]), Percent(usage[1])).0;
         let mean = points.iter().map(cost).sum::<f64>() / points.len().max(1) as f64;
         let peak = points.iter().map(cost).fold(1.0, f64::max);
         let steps = |decade: f64| [1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0].map(|s| s * decade);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ration_policy::{InvalidTerms, Ledger, Node, Pod, Prices, Terms};
+use ration_policy::{InvalidTerms, Ledger, Node, Pod, Prices, Terms, Tokens};
 
 use crate::TINY;
 use crate::enforcers::{Bucket, Cfs, Counters};
@@ -132,7 +132,7 @@ impl Tenant {
     /// Its savings, if it has a budget.
     pub fn queue(&self) -> Option<f64> {
         match &self.controller {
-            Controller::Ration(pod) => Some(pod.ledger().queue),
+            Controller::Ration(pod) => Some(pod.ledger().queue.0),
             Controller::Ideal(purse) => Some(purse.level),
             _ => None,
         }
@@ -170,21 +170,21 @@ impl Tenant {
     pub(crate) fn cpu_weight(&self) -> f64 {
         let is_weighed =
             self.steering == Steering::Weights || self.pod().is_some_and(Pod::pays_for_use);
-        let by_reservation = self.terms.reservation.get() / self.prices.cpu();
+        let by_reservation = (self.terms.reservation.rate() / self.prices.cpu()).0;
         self.cpu_weight.unwrap_or(if is_weighed { by_reservation } else { USUAL_WEIGHT })
     }
 
     fn price(&self, amounts: [f64; 2]) -> f64 {
-        self.prices.cpu() * amounts[0] + self.prices.gpu() * amounts[1]
+        self.prices.cpu().0 * amounts[0] + self.prices.gpu().0 * amounts[1]
     }
 
     /// Starts the pod, `period_left` before the end of a CFS period.
     pub(crate) fn start(&mut self, node: &Node, period_left: f64) -> Result<(), InvalidTerms> {
         self.controller = Controller::new(self.steering, &self.terms, self.gpu, node)?;
-        let queue = if self.full_queue { self.terms.bank_tokens() } else { 0.0 };
+        let queue = if self.full_queue { self.terms.bank_tokens() } else { Tokens::ZERO };
         match &mut self.controller {
             Controller::Ration(pod) => pod.set_ledger(Ledger { queue, ..Ledger::default() }),
-            Controller::Ideal(purse) => purse.level = queue,
+            Controller::Ideal(purse) => purse.level = queue.0,
             _ => {}
         }
         (self.prices, self.cfs.period_left) = (node.prices(), period_left);
@@ -265,7 +265,7 @@ impl Tenant {
         let held = held.unwrap_or_default().map(|limit| limit * (self.age - self.age_before));
         let charge = self.price([0, 1].map(|lane| counters[lane].used.max(held[lane])));
         // Ration's own account, which is exact, replaces this sum once it has taken the tick in.
-        self.paid = self.pod().map_or(self.paid, |pod| pod.ledger().paid) + charge;
+        self.paid = self.pod().map_or(self.paid, |pod| pod.ledger().paid.0) + charge;
         self.controller.sample(counters, tick.as_secs_f64(), self.blind_gpu);
     }
 }

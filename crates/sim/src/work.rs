@@ -1,6 +1,6 @@
 //! What a pod does.
 
-use ration_policy::Prices;
+use ration_policy::{Percent, Prices};
 
 use crate::job::Job;
 use crate::service::Service;
@@ -45,7 +45,7 @@ impl Work {
 
     /// The price of all of it.
     pub fn tokens(&self, prices: Prices) -> f64 {
-        let price = |[cpu, gpu]: [f64; 2]| prices.cpu() * cpu + prices.gpu() * gpu;
+        let price = |[cpu, gpu]: [f64; 2]| prices.cost(Percent(cpu), Percent(gpu)).0;
         match self {
             Self::Job(job) => {
                 job.phases().iter().map(|each| each.seconds * price(each.demand)).sum()

@@ -19,7 +19,8 @@ pub fn rows<const N: usize>(path: &Path) -> Result<Vec<[f64; N]>> {
 }
 
 pub fn report(name: String, pod: &Pod) -> PodReading {
-    let used = |lane: &Lane| Use { percent: lane.usage(), throttled: lane.stall().unwrap_or(0.0) };
+    let used =
+        |lane: &Lane| Use { percent: lane.usage().0, throttled: lane.stall().unwrap_or(0.0) };
     let gpus = pod.lanes().iter().filter_map(|lane| match lane.resource() {
         Resource::Gpu(index) => Some((index, used(lane))),
         Resource::Cpu => None,
@@ -28,13 +29,13 @@ pub fn report(name: String, pod: &Pod) -> PodReading {
     let reading = PodReading {
         name,
         reservation: pod.terms().reservation.get(),
-        queue_tokens: pod.ledger().queue,
-        cpu: used(&pod.lanes()[0]),
+        queue_tokens: pod.ledger().queue.0,
+        cpu: used(pod.cpu()),
         gpus: gpus.collect(),
         memory_bytes: None,
         crowded: pod.lanes().iter().any(is_shared),
     };
-    if is_shared(&pod.lanes()[0]) { reading.with_waiting(pod.prices()) } else { reading }
+    if is_shared(pod.cpu()) { reading.with_waiting(pod.prices()) } else { reading }
 }
 
 pub fn run_for_a_second(host: &mut Host) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use ration_policy::{Bounds, Reservation, Terms};
+use ration_policy::{Bounds, Percent, Reservation, Terms};
 use ration_sim::{Contender, Machine, Study, Work, sizing_chart, timeline_chart};
 
 use self::input::{MOST_CORES, RequestArgs};
@@ -93,7 +93,7 @@ impl Args {
         let given = self.tokens.get(pod).or(self.tokens.first()).copied();
         let usual = Terms::new(given.map_or(1.0.try_into(), Ok)?);
         let bounds = |floor: Option<f64>, usual: Bounds| Bounds {
-            floor: floor.unwrap_or(usual.floor),
+            floor: floor.map_or(usual.floor, Percent),
             ..usual
         };
         let (cpu, gpu) = (bounds(self.cpu_floor, usual.cpu), bounds(self.gpu_floor, usual.gpu));

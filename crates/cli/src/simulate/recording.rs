@@ -1,6 +1,7 @@
 //! Turning a recording of running totals back into the work that was done.
 
 use anyhow::{Result, ensure};
+use ration_policy::stall;
 use ration_sim::{Job, Phase, Request, Service};
 
 use super::input::{Input, MOST_CORES, MOST_REQUESTS, check_length, step, within};
@@ -22,13 +23,12 @@ struct Stretch {
 }
 
 impl Stretch {
-    /// The same work with the time that limits held it back taken out. CPU's throttled time is
-    /// summed over cores, so it is set against the cores that ran or waited.
+    /// The same work with the time that limits held it back taken out.
     fn at_full_speed(&self, cores: f64) -> Phase {
         let Self { seconds, used, throttled } = *self;
-        let stall = throttled[0] / (used[0] + throttled[0]).max(seconds) + throttled[1] / seconds;
+        let stall = stall::fraction(used[0], throttled[0], seconds) + throttled[1] / seconds;
         let shortest = (used[0] / cores).max(used[1]).max(1e-6);
-        let length = (seconds * (1.0 - stall)).max(shortest);
+        let length = (seconds * stall::speed(stall, 0.0)).max(shortest);
         Phase::new(length, 100.0 * used[0] / length, 100.0 * used[1] / length)
     }
 }

@@ -27,12 +27,12 @@ impl Mix {
     /// A pod of which nothing is known spends all its tokens, half of them on GPUs if it has any.
     pub(super) fn guess(tokens: f64, has_gpu: bool, prices: Prices) -> Self {
         let on_gpus = if has_gpu { tokens / 2.0 } else { 0.0 };
-        Self { cpu: (tokens - on_gpus) / prices.cpu(), gpu: on_gpus / prices.gpu() }
+        Self { cpu: (tokens - on_gpus) / prices.cpu().0, gpu: on_gpus / prices.gpu().0 }
     }
 
     /// What `tokens` buy of it in the long run.
     pub(super) fn within(self, tokens: f64, prices: Prices) -> Self {
-        let price = self.cpu * prices.cpu() + self.gpu * prices.gpu();
+        let price = self.cpu * prices.cpu().0 + self.gpu * prices.gpu().0;
         let part = if price > tokens { tokens / price } else { 1.0 };
         Self { cpu: self.cpu * part, gpu: self.gpu * part }
     }

@@ -1,6 +1,6 @@
 //! What a node has left, and how well a pod would do there.
 
-use ration_policy::Prices;
+use ration_policy::{Packing, Percent, Prices, TokenRate};
 
 use super::Request;
 use super::mix::Mix;
@@ -43,25 +43,18 @@ impl Room {
         if slots == 0 {
             return Ok(Vec::new());
         }
-        let gpus = || self.gpus.iter().enumerate();
         let per_gpu = self.gpus.iter().map(|gpu| gpu.slots).max().ok_or(Rejection::NoGpu)?;
         if per_gpu == 0 {
-            let idlest = gpus().min_by(|(_, a), (_, b)| a.load.total_cmp(&b.load));
+            let idlest =
+                self.gpus.iter().enumerate().min_by(|(_, a), (_, b)| a.load.total_cmp(&b.load));
             return Ok(idlest.map(|(index, _)| (index, 0)).into_iter().collect());
         }
-        let (mut chosen, mut missing) = (Vec::new(), slots);
-        while missing > 0 && chosen.len() < slots.div_ceil(per_gpu) as usize {
-            let left = gpus().filter(|(index, _)| chosen.iter().all(|(taken, _)| taken != index));
-            let next = left.min_by_key(|(_, gpu)| {
-                let is_short = gpu.free_slots < missing;
-                let wants_room = is_short || self.spreads_slots;
-                (is_short, if wants_room { per_gpu - gpu.free_slots } else { gpu.free_slots })
-            });
-            let Some((index, gpu)) = next else { break };
-            chosen.push((index, gpu.free_slots.min(missing)));
-            missing = missing.saturating_sub(gpu.free_slots);
-        }
-        if missing > 0 { Err(Rejection::Slots { found: slots - missing }) } else { Ok(chosen) }
+        let packing = if self.spreads_slots { Packing::Spread } else { Packing::Pack };
+        let mut chosen = packing.choose(self.gpus.iter().map(|gpu| gpu.free_slots.into()), slots);
+        // It refuses slots that lie on more GPUs than their number needs.
+        chosen.truncate(slots.div_ceil(per_gpu) as usize);
+        let found = chosen.iter().map(|(_, slots)| slots).sum();
+        if found < slots { Err(Rejection::Slots { found }) } else { Ok(chosen) }
     }
 
     /// Any free slots, up to this many, with the GPU of each.
@@ -127,8 +120,9 @@ impl Room {
         let gpu_fill = gpu_load.map_or(0.0, |load| f64::midpoint(load + on_each, on_all) / 100.0);
 
         // A pod that has been idle so far may yet want either.
-        let on_cpu = (mix.cpu + 1.0) * self.prices.cpu();
-        let on_gpu = gpu_load.map_or(0.0, |_| (mix.gpu + 1.0) * self.prices.gpu());
+        let on_cpu = Percent(mix.cpu + 1.0) * self.prices.cpu();
+        let on_gpu =
+            gpu_load.map_or(TokenRate::ZERO, |_| Percent(mix.gpu + 1.0) * self.prices.gpu());
         let gpu_share = on_gpu / (on_cpu + on_gpu);
         let crowding = (1.0 - gpu_share) * cpu_fill.powi(2) + gpu_share * gpu_fill.powi(2);
         Ok(Fit {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{Mode, Pod};
-use crate::lane::{LONGEST_GAP_S, Lane, RECENT_S};
-use crate::ledger::Ledger;
+use crate::account::Ledger;
+use crate::lane::{LONGEST_GAP, Lane, RECENT};
 use crate::policies::horizon;
 use crate::share::{Bid, Kind};
 use crate::terms::PolicyKind;
+use crate::units::{Percent, PercentSeconds, Seconds, TokenRate, Tokens};
 
 /// The fraction by which a limit may be off before it is worth a write. Every write of a quota
 /// refills the kernel's bucket, and takes a lock that the whole host shares.
@@ -15,98 +16,94 @@ const DEAD_BAND: f64 = 0.2;
 /// The same where the queue cannot make up for the error: the bank is full, or the node is short.
 const NARROW_DEAD_BAND: f64 = 0.02;
 
-/// The ticks that a pod has been left out of.
+/// What has happened since the pod was last read.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Unread {
-    pub(super) time: Duration,
-    /// The income in that time, and the part of it that the bank had room for. The use may all have
-    /// come at the end, so the rest cannot pay for it.
-    pub(super) earned: f64,
-    pub(super) kept: f64,
-    /// The CPU that the host has used meanwhile and no other pod accounts for, in percent-seconds.
-    host_used: f64,
-    /// The price of that, or of the pod's limit and one refill if that is less.
-    pub(super) most_spent: f64,
+pub(super) struct Pace {
+    /// The CPU that the host has used and no other pod accounts for.
+    host_used: PercentSeconds,
     skips_this_tick: bool,
     must_be_read: bool,
 }
 
-impl Unread {
-    /// What the tick's samples cover beyond the tick itself, or none if it has none.
-    pub(super) fn end_tick(&mut self) -> Option<Self> {
+impl Pace {
+    /// Returns whether the pod was left out of the tick.
+    pub(super) fn end_tick(&mut self) -> bool {
         let is_skipped = std::mem::take(&mut self.skips_this_tick);
-        (!is_skipped).then(|| std::mem::take(self))
+        if !is_skipped {
+            *self = Self::default();
+        }
+        is_skipped
     }
 }
 
 impl Pod {
     /// The time before the coming tick for which the pod has not been read.
     pub fn unread(&self) -> Duration {
-        self.unread.time
+        self.account.unread.time
     }
 
-    /// The account with the income of that time, for a caller who bills its use in another way.
+    /// The account with the income of that time, for a caller who bills its use as an absence.
     pub fn ledger_with_unread_income(&self) -> Ledger {
-        let ledger = self.ledger();
-        let room = (self.terms.bank_tokens() - ledger.queue).max(0.0);
-        Ledger {
-            queue: ledger.queue + self.unread.kept.min(room),
-            earned: ledger.earned + self.unread.earned,
-            ..ledger
-        }
+        self.account.with_unread_income(self.ledger())
     }
 
     /// Credits that income, and returns the time whose use the caller must now bill.
     pub fn take_unread(&mut self) -> Duration {
-        self.ledger = self.ledger_with_unread_income();
-        std::mem::take(&mut self.unread).time
+        self.account.set_ledger(self.ledger_with_unread_income());
+        self.pace = Pace::default();
+        std::mem::take(&mut self.account.unread).time
     }
 
     /// Has the pod read at the coming tick.
     pub fn wake(&mut self) {
-        self.unread.must_be_read = true;
+        self.pace.must_be_read = true;
     }
 
-    /// The CPU that it has used in the coming tick for certain, in percent-seconds.
-    pub(crate) fn used_this_tick(&self) -> f64 {
-        let cpu = &self.lanes[0];
-        let sample = cpu.sample.filter(|_| self.unread.time.is_zero() && cpu.is_known());
-        sample.map_or(0.0, |sample| 100.0 * sample.used.as_secs_f64())
+    /// The CPU that it has used in the coming tick for certain.
+    pub(crate) fn used_this_tick(&self) -> PercentSeconds {
+        let cpu = &self.cpu().gauge;
+        let sample = cpu.sample.filter(|_| self.unread().is_zero() && cpu.is_known());
+        PercentSeconds::of(sample.unwrap_or_default().used)
     }
 
     /// Leaves the pod out of a tick in which the host was this `busy`, unless it could overspend in
     /// the next, or may have saved enough for a higher limit. Other pods have `explained` that much of
     /// the tick before.
-    pub(crate) fn skip(&mut self, elapsed: Duration, busy: f64, explained: f64) -> bool {
+    pub(crate) fn skip(
+        &mut self,
+        elapsed: Duration,
+        busy: Percent,
+        explained: PercentSeconds,
+    ) -> bool {
         let is_plain = self.pays_for_use()
             && self.mode == Mode::Steered
             && self.terms.interval.is_none()
-            && self.lanes.iter().all(|lane| lane.enforced && lane.is_known())
+            && self.lanes.iter().all(|lane| lane.terms.enforced && lane.gauge.is_known())
             // Its last reading of a GPU stands as its claim on it.
-            && self.lanes[1..].iter().all(|gpu| gpu.last_usage == 0.0);
-        if !is_plain || self.unread.must_be_read {
+            && self.gpus().iter().all(|gpu| gpu.gauge.last_usage == Percent::ZERO);
+        if !is_plain || self.pace.must_be_read {
             return false;
         }
-        let (income, queue, cpu) =
-            (self.terms.reservation.get(), self.ledger.queue, &self.lanes[0]);
-        let mut unread = Unread { skips_this_tick: true, ..self.unread };
-        unread.host_used += busy * elapsed.as_secs_f64();
-        unread.host_used -= if unread.time.is_zero() { 0.0 } else { explained };
-        unread.time += elapsed;
-        let seconds = unread.time.as_secs_f64();
-        unread.most_spent =
-            cpu.price * unread.host_used.min(cpu.limit * (seconds + self.tick)).max(0.0);
-        unread.earned = income * seconds;
-        unread.kept = unread.earned.min(self.terms.bank_tokens() - queue);
+        let (income, queue) = (self.terms.reservation.rate(), self.account.queue());
+        let mut host_used = self.pace.host_used + busy * Seconds::from(elapsed);
+        if !self.unread().is_zero() {
+            host_used -= explained;
+        }
+        let time = self.unread() + elapsed;
+        // Its limit lets it use one refill on top.
+        let allowed = self.cpu().limit() * (Seconds::from(time) + self.tick);
+        let most_spent = self.cpu().price() * host_used.min(allowed).max(PercentSeconds::ZERO);
+        let unread = self.account.unread_for(time, most_spent);
 
-        let is_fresh = seconds + self.tick / 2.0 < LONGEST_GAP_S;
-        let at_stake = (self.cost(|lane| lane.limit) - income).max(0.0) * self.tick;
-        let is_safe = queue - unread.most_spent > at_stake;
-        let is_settled = self.lanes.iter().all(|lane| lane.limit >= lane.ceiling)
+        let is_fresh = Seconds::from(time) + self.tick / 2.0 < LONGEST_GAP;
+        let at_stake = (self.cost(Lane::limit) - income).max(TokenRate::ZERO) * self.tick;
+        let is_safe = queue - most_spent > at_stake;
+        let is_settled = self.lanes.iter().all(|lane| lane.limit() >= lane.ceiling())
             || unread.kept < DEAD_BAND * (queue + income * horizon(self.tick, &self.lanes));
         let skips = is_fresh && is_safe && is_settled;
         if skips {
-            self.unread = unread;
+            self.pace = Pace { host_used, skips_this_tick: true, ..self.pace };
+            self.account.unread = unread;
         }
         skips
     }
@@ -114,35 +111,37 @@ impl Pod {
     /// Takes the limit that the node gives a lane, unless the one that it holds is as good.
     pub(crate) fn take_limit(&mut self, index: usize, bid: &Bid, is_fair: bool) {
         let whole_percent = self.terms.policy == PolicyKind::Kuscale && bid.kind != Kind::Paused;
-        self.lanes[index].cut = bid.limit < self.lanes[index].asked - 1e-9;
+        self.lanes[index].grant.cut = bid.limit < self.lanes[index].asked() - Percent(1e-9);
         let stays = self.is_as_good(&self.lanes[index], bid, is_fair);
-        let lane = &mut self.lanes[index];
+        let grant = &mut self.lanes[index].grant;
         if !stays {
-            lane.held_for = 0.0;
+            grant.held_for = Seconds::ZERO;
             // KuScale writes whole percent.
-            let is_rounded = whole_percent && bid.limit >= 1.0;
-            lane.limit = if is_rounded { (bid.limit + 1e-10).trunc() } else { bid.limit };
+            let is_rounded = whole_percent && bid.limit >= Percent(1.0);
+            grant.limit =
+                if is_rounded { Percent((bid.limit.0 + 1e-10).trunc()) } else { bid.limit };
         }
-        lane.granted = if bid.kind == Kind::Open { bid.claim } else { lane.limit };
+        grant.set_aside = if bid.kind == Kind::Open { bid.claim } else { grant.limit };
     }
 
     fn is_as_good(&self, lane: &Lane, bid: &Bid, is_fair: bool) -> bool {
         if self.raised {
-            return (bid.limit..=lane.ceiling).contains(&lane.limit);
+            return (bid.limit..=lane.ceiling()).contains(&lane.limit());
         }
-        let queue = self.ledger.queue;
-        let is_loss = lane.cut || queue >= self.terms.bank_tokens();
+        let queue = self.account.queue();
+        let is_loss = lane.grant.cut || queue >= self.terms.bank_tokens();
         let band = bid.limit * if is_loss { NARROW_DEAD_BAND } else { DEAD_BAND };
         // Where only the quota holds a greedy pod back, a write on every tick would set it free.
-        let must_wait = lane.cut && !is_fair && lane.held_for < RECENT_S;
-        let least = match bid.limit < lane.ceiling {
-            true if must_wait => 0.0,
+        let must_wait = lane.grant.cut && !is_fair && lane.grant.held_for < RECENT;
+        let least = match bid.limit < lane.ceiling() {
+            true if must_wait => Percent::ZERO,
             true => bid.limit - band,
             false => bid.limit,
         };
         // Only savings can pay for a limit that is too high.
-        let most = (bid.limit + band).min(if queue > 0.0 { lane.ceiling } else { lane.asked });
+        let affordable = if queue > Tokens::ZERO { lane.ceiling() } else { lane.asked() };
+        let most = (bid.limit + band).min(affordable);
         bid.kind == Kind::Open
-            && (least.max(lane.floor.min(bid.limit))..=most).contains(&lane.limit)
+            && (least.max(lane.floor().min(bid.limit))..=most).contains(&lane.limit())
     }
 }

@@ -1,35 +1,41 @@
 //! The `static` policy: a fixed split of the reservation.
 
-use super::{Context, Policy};
-use crate::lane::{Lane, Reason};
+use super::{Observation, Policy, answer};
+use crate::lane::{Decision, Lane, Reason};
 use crate::split::split;
 
 #[derive(Debug)]
 pub(super) struct Fixed {
-    pub(super) cpu_share: f64,
+    cpu_share: f64,
+    decisions: Vec<Decision>,
 }
 
 impl Fixed {
-    fn spend(&self, budget: f64, reason: Reason, lanes: &mut [Lane]) {
-        let limit = split(lanes, budget, self.cpu_share);
-        lanes.iter_mut().for_each(|lane| lane.ask(limit(lane), reason));
+    pub(super) fn new(cpu_share: f64) -> Self {
+        Self { cpu_share, decisions: Vec::new() }
     }
 }
 
 impl Policy for Fixed {
-    fn start(&mut self, context: &Context, lanes: &mut [Lane]) {
-        self.spend(context.income, Reason::Policy, lanes);
+    fn start(&mut self, &Observation { standing, lanes }: &Observation<'_>) -> &[Decision] {
+        let limit = split(lanes, standing.income, self.cpu_share);
+        let decide =
+            |lane: &Lane| Decision { limit: limit(lane), reason: Reason::Policy, ..lane.decision };
+        answer(&mut self.decisions, lanes.iter().map(decide))
     }
 
-    fn decide(&mut self, context: &Context, lanes: &mut [Lane]) {
-        for lane in lanes.iter_mut() {
-            lane.demand = lane.reading.unwrap_or(lane.demand);
-        }
+    fn decide(&mut self, &Observation { standing, lanes }: &Observation<'_>) -> &[Decision] {
         // A debt is repaid in one step down and one step up, since every write overshoots again.
         let (share, reason) =
-            if context.repaying { (0.5, Reason::Debt) } else { (1.0, Reason::Policy) };
-        if lanes.iter().any(|lane| lane.reason != reason || !lane.enforced) {
-            self.spend(share * context.income, reason, lanes);
-        }
+            if standing.repaying { (0.5, Reason::Debt) } else { (1.0, Reason::Policy) };
+        let is_stale = |lane: &Lane| lane.decision.reason != reason || !lane.terms.enforced;
+        let budget = lanes.iter().any(is_stale).then_some(share * standing.income);
+        let limit = budget.map(|budget| split(lanes, budget, self.cpu_share));
+        let decide = |lane: &Lane| Decision {
+            limit: limit.as_ref().map_or(lane.asked(), |limit| limit(lane)),
+            reason,
+            demand: lane.gauge.reading.unwrap_or(lane.demand()),
+        };
+        answer(&mut self.decisions, lanes.iter().map(decide))
     }
 }

@@ -1,44 +1,60 @@
-//! The policies. Each is a pure function of the time and the samples that it has been given.
+//! The policies. Each is told facts and answers, and can change nothing but its own state.
 
 mod adaptive;
 mod fixed;
 mod kuscale;
 
 pub(crate) use self::adaptive::horizon;
-use crate::lane::Lane;
+use crate::lane::{Decision, Lane};
 use crate::terms::{PolicyKind, Terms};
+use crate::units::{Seconds, TokenRate, Tokens};
 
-/// What a policy knows about the pod as a whole. Times are in seconds.
+/// How the pod stands as a whole.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Context {
+pub(crate) struct Standing {
     /// The time since the last decision.
-    pub(crate) elapsed: f64,
+    pub(crate) elapsed: Seconds,
     /// The planned time until the next.
-    pub(crate) interval: f64,
-    pub(crate) income: f64,
+    pub(crate) interval: Seconds,
+    pub(crate) income: TokenRate,
     /// The savings that the pod is sure to have.
-    pub(crate) queue: f64,
+    pub(crate) queue: Tokens,
     /// Whether the debt is more than an enforcer's usual overshoot.
     pub(crate) repaying: bool,
 }
 
-pub(crate) trait Policy: std::fmt::Debug + Send {
-    /// Asks for limits when the terms or the lanes have changed.
-    fn start(&mut self, context: &Context, lanes: &mut [Lane]);
+/// All that a policy is told.
+#[derive(Debug)]
+pub(crate) struct Observation<'a> {
+    pub(crate) standing: Standing,
+    pub(crate) lanes: &'a [Lane],
+}
 
-    /// Sets each lane's demand, and asks for its next limit.
-    fn decide(&mut self, context: &Context, lanes: &mut [Lane]);
+/// An answer is one decision for each lane, in their order.
+pub(crate) trait Policy: std::fmt::Debug + Send {
+    /// Answers when the terms or the lanes have changed, with nothing new measured.
+    fn start(&mut self, seen: &Observation<'_>) -> &[Decision];
+
+    /// Answers at the end of an interval.
+    fn decide(&mut self, seen: &Observation<'_>) -> &[Decision];
 
     /// The queue, for a policy that keeps it by a rule of its own.
-    fn own_queue(&self) -> Option<f64> {
+    fn own_queue(&self) -> Option<Tokens> {
         None
     }
 }
 
+/// Puts an answer in the memory of the last, so that a tick allocates nothing.
+fn answer(last: &mut Vec<Decision>, decisions: impl Iterator<Item = Decision>) -> &[Decision] {
+    last.clear();
+    last.extend(decisions);
+    last
+}
+
 pub(crate) fn build(terms: &Terms) -> Box<dyn Policy> {
     match terms.policy {
-        PolicyKind::Adaptive => Box::new(adaptive::Adaptive),
+        PolicyKind::Adaptive => Box::new(adaptive::Adaptive::default()),
         PolicyKind::Kuscale => Box::new(kuscale::Kuscale::new(terms.static_v)),
-        PolicyKind::Static => Box::new(fixed::Fixed { cpu_share: terms.static_cpu_share / 100.0 }),
+        PolicyKind::Static => Box::new(fixed::Fixed::new(terms.static_cpu_share / 100.0)),
     }
 }

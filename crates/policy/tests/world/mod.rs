@@ -66,7 +66,7 @@ impl World {
     }
 
     pub fn limit(&self, index: usize, lane: usize) -> f64 {
-        self.pod(index).lanes()[lane].limit()
+        self.pod(index).lanes()[lane].limit().0
     }
 
     pub fn change(&mut self, index: usize, change: impl FnOnce(&mut Pod)) {

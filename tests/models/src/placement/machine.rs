@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ration_planner::{GpuReading, NodeReading};
-use ration_policy::{Reservation, Terms};
+use ration_policy::{Packing, Percent, Reservation, Terms};
 use ration_sim::{Host, Machine, Tenant, TenantId};
 
 use super::Arrival;
@@ -43,12 +43,12 @@ impl<'a> Node<'a> {
     }
 
     pub fn cores(&self) -> f64 {
-        self.host.node().cpu() / 100.0
+        self.host.node().cpu() / Percent::WHOLE
     }
 
     pub fn tokens(&self) -> f64 {
-        let prices = self.host.node().prices();
-        100.0 * (self.cores() * prices.cpu() + self.free_slots.len() as f64 * prices.gpu())
+        let node = self.host.node();
+        node.prices().cost(node.cpu(), self.free_slots.len() as f64 * Percent::WHOLE).0
     }
 
     pub fn reserved_tokens(&self) -> f64 {
@@ -57,11 +57,11 @@ impl<'a> Node<'a> {
 
     /// The GPU that the device plugin would give a pod.
     fn next_gpu(&self) -> Option<usize> {
-        let fitting =
-            (0..self.free_slots.len()).filter(|gpu| self.free_slots[*gpu] >= SLOTS_PER_POD);
-        let taken = |gpu: usize| SLOTS_PER_GPU - self.free_slots[gpu];
-        fitting
-            .min_by_key(|&gpu| if self.spreads_slots { taken(gpu) } else { self.free_slots[gpu] })
+        let packing = if self.spreads_slots { Packing::Spread } else { Packing::Pack };
+        match packing.choose(self.free_slots.iter().map(|&free| free.into()), SLOTS_PER_POD)[..] {
+            [(gpu, SLOTS_PER_POD)] => Some(gpu),
+            _ => None,
+        }
     }
 
     pub fn fits(&self, tokens: f64) -> bool {
@@ -115,7 +115,7 @@ impl<'a> Node<'a> {
             name: self.name.clone(),
             tokens: self.tokens(),
             reserved_tokens: self.reserved_tokens(),
-            cpu_percent: self.host.node().cpu(),
+            cpu_percent: self.host.node().cpu().0,
             cpu_usage_percent: pods.iter().map(|pod| pod.cpu.percent).sum(),
             memory_available_bytes: 64 << 30,
             gpus: self.free_slots.iter().enumerate().map(gpu).collect(),

@@ -1,0 +1,161 @@
+//! One pod's tick: it is charged, its bounds are fitted to its income, and its policy is asked.
+
+use std::time::Duration;
+
+use super::{Mode, Pod};
+use crate::lane::{Decision, Lane, Reason, Resource};
+use crate::policies::{Observation, Standing, horizon};
+use crate::split::split;
+use crate::terms::Bounds;
+use crate::units::{Percent, Seconds, TokenRate, Tokens};
+
+/// A pod that pays for its use may owe the income of this long before its limits are cut for it. Two
+/// quota writes can overshoot by nearly that much, and repaying takes two more.
+const TOLERATED_DEBT: Seconds = Seconds(0.25);
+
+impl Pod {
+    /// What its savings buy of a GPU that it has not opened yet.
+    pub fn opening_gpu_limit(&self) -> Percent {
+        if !self.pays_for_use() || self.mode != Mode::Steered {
+            return Percent::ZERO;
+        }
+        let Standing { queue, interval, .. } = self.standing(self.tick);
+        let even_part = queue / horizon(interval, &self.lanes) / (self.lanes.len() + 1) as f64;
+        let ceiling = self.terms.gpu.ceiling.unwrap_or(Percent::WHOLE);
+        (even_part / self.prices.gpu()).max(Percent::ZERO).min(ceiling)
+    }
+
+    /// The reservation split by long-run use, with at least a quarter of it for CPU and a quarter
+    /// for the GPUs together. Use that nothing limits is paid for first, but cannot take that quarter.
+    /// Returns what gives each lane its limit.
+    pub(crate) fn resting(&self) -> impl Fn(&Lane) -> Percent + use<> {
+        let spent = |lane: &Lane| lane.price() * lane.long_run_usage() + TokenRate(1e-9);
+        let (on_cpu, on_gpus) = (spent(self.cpu()), self.gpus().iter().map(spent).sum());
+        let cpu_share = (on_cpu / (on_cpu + on_gpus)).clamp(0.25, 0.75);
+        let taken =
+            self.cost(|lane| if lane.terms.enforced { Percent::ZERO } else { lane.floor() });
+        let income = self.terms.reservation.rate();
+        split(&self.lanes, income.max(taken + income / 4.0), cpu_share)
+    }
+
+    /// Charges the pod for the time since its last samples and, when a decision is due, asks its
+    /// policy for limits.
+    pub(crate) fn step(&mut self, elapsed: Duration) {
+        if self.pace.end_tick() {
+            return;
+        }
+        let own = elapsed.saturating_sub(std::mem::take(&mut self.missed));
+        let own = Seconds::from(own).max(Seconds(1e-9));
+        let span = Seconds::from(self.unread()) + own;
+        let used = self.account.charge(own, self.lanes.iter_mut().map(|lane| lane.measure(span)));
+        self.need.add(used, span);
+        self.raised = false;
+
+        self.since_decision += span;
+        let tick = Seconds::from(elapsed);
+        let interval = self.terms.decision_interval().map_or(tick, Seconds::from);
+        if self.since_decision + tick / 2.0 >= interval {
+            self.decide(tick);
+        }
+    }
+
+    fn decide(&mut self, tick: Seconds) {
+        if self.mode != Mode::Paused && self.repaying != self.must_repay(tick) {
+            self.repaying = !self.repaying;
+            self.fit_bounds();
+        }
+        let standing = self.standing(tick);
+        self.since_decision = Seconds::ZERO;
+        self.lanes.iter_mut().for_each(Lane::close_window);
+        if self.mode == Mode::Paused {
+            return;
+        }
+        if self.lanes.iter().any(|lane| lane.gauge.is_lost()) {
+            return self.rest();
+        }
+        let decisions = self.policy.decide(&Observation { standing, lanes: &self.lanes });
+        adopt(&mut self.lanes, decisions);
+    }
+
+    /// Sets bounds and limits after a change of terms, mode or resources.
+    pub(super) fn start_over(&mut self) {
+        self.repaying =
+            self.pays_for_use() && self.mode != Mode::Paused && self.must_repay(self.tick);
+        self.fit_bounds();
+        if self.mode == Mode::Paused {
+            self.rest();
+        } else {
+            let seen = Observation { standing: self.standing(self.tick), lanes: &self.lanes };
+            let decisions = self.policy.start(&seen);
+            adopt(&mut self.lanes, decisions);
+        }
+        self.wake();
+    }
+
+    fn rest(&mut self) {
+        let limit = self.resting();
+        for lane in &mut self.lanes {
+            lane.decision =
+                Decision { limit: limit(lane), reason: Reason::Resting, ..lane.decision };
+        }
+    }
+
+    /// Whether the debt is worth cutting limits for. It must stay well within one `tick` of the node.
+    fn must_repay(&self, tick: Seconds) -> bool {
+        let mut tolerated = self.cost(|lane| lane.terms.capacity) * tick / 3.0;
+        if self.pays_for_use() {
+            tolerated = tolerated.min(TOLERATED_DEBT * self.terms.reservation.rate());
+        }
+        self.account.queue() < if self.repaying { Tokens::ZERO } else { -tolerated }
+    }
+
+    /// What an `amount` of each resource costs.
+    pub(super) fn cost(&self, amount: impl Fn(&Lane) -> Percent) -> TokenRate {
+        self.lanes.iter().map(|lane| lane.price() * amount(lane)).sum()
+    }
+
+    fn standing(&self, tick: Seconds) -> Standing {
+        Standing {
+            elapsed: self.since_decision,
+            interval: match self.terms.decision_interval().map(Seconds::from) {
+                Some(interval) if !self.pays_for_use() => interval,
+                own => own.unwrap_or_default().max(self.tick).max(tick),
+            },
+            income: self.terms.reservation.rate(),
+            queue: self.account.sure_queue(self.lanes.iter().map(Lane::price)),
+            repaying: self.repaying,
+        }
+    }
+
+    /// Sets each lane's floor and ceiling. Floors shrink to fit the income, or half of it while a
+    /// debt is being repaid.
+    fn fit_bounds(&mut self) {
+        let income = self.terms.reservation.rate() / if self.repaying { 2.0 } else { 1.0 };
+        let (cpu, gpu) = (self.terms.cpu, self.terms.gpu);
+        let (mut floors_cost, mut fixed) = (TokenRate::ZERO, TokenRate::ZERO);
+        for lane in &mut self.lanes {
+            if !lane.terms.enforced {
+                lane.pin(lane.usage());
+                continue;
+            }
+            let lane = &mut lane.terms;
+            let Bounds { floor, ceiling } = if lane.resource == Resource::Cpu { cpu } else { gpu };
+            let (low, high) = lane.enforceable;
+            lane.ceiling = ceiling.unwrap_or(high).min(high).min(lane.capacity).max(low);
+            lane.floor = floor.min(lane.ceiling).max(low);
+            floors_cost += lane.price * lane.floor;
+            fixed += lane.price * low;
+        }
+        if floors_cost > income {
+            let kept = ((income - fixed) / (floors_cost - fixed)).max(0.0);
+            let lanes = self.lanes.iter_mut().map(|lane| &mut lane.terms);
+            for lane in lanes.filter(|lane| lane.enforced) {
+                lane.floor = lane.enforceable.0 + kept * (lane.floor - lane.enforceable.0);
+            }
+        }
+    }
+}
+
+fn adopt(lanes: &mut [Lane], decisions: &[Decision]) {
+    lanes.iter_mut().zip(decisions).for_each(|(lane, decision)| lane.decision = *decision);
+}
