@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ration_policy::{Bounds, PolicyKind, Terms};
+use ration_policy::{Bounds, Percent, PolicyKind, Terms};
 use ration_proto::v1;
 
 use crate::config::Config;
@@ -82,10 +82,10 @@ pub fn resolve_terms(asked: &v1::Terms, config: &Config) -> Result<Terms> {
             .transpose()
     };
     let bounds = |floor: Option<f64>, ceiling: Option<f64>, default: Bounds| Bounds {
-        floor: floor.unwrap_or(
-            ceiling.map_or(default.floor, |ceiling| default.floor.min(ceiling).max(0.1)),
-        ),
-        ceiling,
+        floor: Percent(floor.unwrap_or(
+            ceiling.map_or(default.floor.0, |ceiling| default.floor.0.min(ceiling).max(0.1)),
+        )),
+        ceiling: ceiling.map(Percent),
     };
     let terms = Terms {
         policy: if asked.policy.is_empty() { defaults.policy } else { asked.policy.parse()? },

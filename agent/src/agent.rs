@@ -82,7 +82,7 @@ impl Agent {
             gpus: gpus.devices(),
             slots_per_gpu: config.node.gpu_slots,
         };
-        let mut node = Node::new(cpu, config.prices()?);
+        let mut node = Node::new(ration_policy::Percent(cpu), config.prices()?);
         node.set_interval(config.interval);
         let steering = Steering::start(Engine::new(node, view, config.observe))?;
         Ok(Self {
@@ -144,7 +144,7 @@ impl Agent {
             record.gpu.as_ref().filter(|source| source.shim().is_none() || !self.config().observe);
         let grants = source.and_then(|source| source.shim()?.grants.as_ref());
         let per_gpu = record.income().get() / 2.0 / grants.map_or(1, Vec::len).max(1) as f64;
-        self.gpus.open(source, &record.cgroup, (per_gpu / self.prices().gpu()).min(100.0))
+        self.gpus.open(source, &record.cgroup, (per_gpu / self.prices().gpu().0).min(100.0))
     }
 
     /// Takes the lock for a change, and lets go of the pods whose cgroup has vanished.

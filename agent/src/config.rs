@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ration_api::Selector;
-use ration_policy::{Bounds, PolicyKind, Prices, Reservation, Terms};
+use ration_policy::{Bounds, Packing, Percent, PolicyKind, Price, Prices, Reservation, Terms};
 use serde::Deserialize;
 
 use crate::admission::check_name;
@@ -52,17 +52,7 @@ pub(crate) struct NodeConfig {
     reserved_cores: f64,
     pub(crate) overcommit: f64,
     pub(crate) gpu_slots: u32,
-    pub(crate) gpu_packing: GpuPacking,
-}
-
-/// Which of the GPUs that have room a pod's slots go on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum GpuPacking {
-    /// The fullest, which leaves whole GPUs for those who need them.
-    Pack,
-    /// The emptiest, which gives each pod the most time.
-    Spread,
+    pub(crate) gpu_packing: Packing,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -146,20 +136,20 @@ impl Default for NodeConfig {
             reserved_cores: 0.0,
             overcommit: 1.0,
             gpu_slots: 8,
-            gpu_packing: GpuPacking::Pack,
+            gpu_packing: Packing::Pack,
         }
     }
 }
 
 impl Default for PriceConfig {
     fn default() -> Self {
-        Self { cpu: Prices::default().cpu(), gpu: Prices::default().gpu() }
+        Self { cpu: Prices::default().cpu().0, gpu: Prices::default().gpu().0 }
     }
 }
 
 impl Default for Defaults {
     fn default() -> Self {
-        let floor = Bounds::default().floor;
+        let floor = Bounds::default().floor.0;
         Self {
             policy: PolicyKind::default(),
             bank: Terms::BANK,
@@ -174,8 +164,8 @@ impl Defaults {
         Terms {
             policy: self.policy,
             bank: self.bank,
-            cpu: Bounds { floor: self.cpu_floor, ceiling: None },
-            gpu: Bounds { floor: self.gpu_floor, ceiling: None },
+            cpu: Bounds { floor: Percent(self.cpu_floor), ceiling: None },
+            gpu: Bounds { floor: Percent(self.gpu_floor), ceiling: None },
             ..Terms::new(reservation)
         }
     }
@@ -227,7 +217,8 @@ impl Config {
     fn mistakes(&self) -> Vec<(&'static str, String)> {
         let NodeConfig { reserved_cores, overcommit, gpu_slots, .. } = self.node;
         let (ms, cores) = (Duration::from_millis, self.cores());
-        let price = |cpu, gpu| Prices::new(cpu, gpu).err().map(|error| error.to_string());
+        let price =
+            |cpu, gpu| Prices::new(Price(cpu), Price(gpu)).err().map(|error| error.to_string());
         let defaults = |defaults: Defaults| {
             let checked = Reservation::try_from(1.0).and_then(|any| defaults.terms(any).check());
             checked.err().map(|error| error.to_string())
@@ -281,7 +272,7 @@ impl Config {
     }
 
     pub(crate) fn prices(&self) -> Result<Prices> {
-        Ok(Prices::new(self.prices.cpu, self.prices.gpu)?)
+        Ok(Prices::new(Price(self.prices.cpu), Price(self.prices.gpu))?)
     }
 
     /// Where the shim and the pods' directories are.

@@ -111,8 +111,8 @@ impl Engine {
         let resting = self.node.resting(&self.pods);
         for (pod, limits) in self.pods.iter_mut().zip(resting) {
             for (meter, limit) in pod.meters.iter_mut().zip(limits) {
-                let before = meter.resting_percent.replace(limit);
-                self.fallbacks_changed |= before.map(f64::to_bits) != Some(limit.to_bits());
+                let before = meter.resting_percent.replace(limit.0);
+                self.fallbacks_changed |= before.map(f64::to_bits) != Some(limit.0.to_bits());
             }
         }
     }
@@ -193,7 +193,7 @@ impl Engine {
     }
 
     pub(crate) fn set_cpu(&mut self, cpu: f64) {
-        self.node.set_cpu(cpu);
+        self.node.set_cpu(ration_policy::Percent(cpu));
         self.follow_node();
     }
 

@@ -7,7 +7,7 @@ mod weight;
 
 use std::time::Duration;
 
-use ration_policy::{Mode, Node, Pod, Reason};
+use ration_policy::{Mode, Node, Percent, Pod, Reason};
 
 use crate::cgroup::{Bandwidth, CpuControl, host_cores, online_cores};
 use crate::error::{ErrorKind, Result};
@@ -74,7 +74,7 @@ impl Managed {
         numbers: &mut GpuNumbers,
     ) -> Result<Self> {
         let mut pod = Pod::new(record.current_terms(), node)?;
-        pod.set_enforceable(0, handles.cpu_range.0, handles.cpu_range.1);
+        pod.set_enforceable(0, Percent(handles.cpu_range.0), Percent(handles.cpu_range.1));
         let totals = handles.cpu.totals()?;
         let mut health = Health::default();
         let mut managed = Self {
@@ -168,7 +168,7 @@ impl Managed {
             && (self.written.is_none() || self.pod.lanes()[0].reason() == Reason::Ceiling)
         {
             let (lowest, highest) = self.cpu.range();
-            self.pod.set_enforceable(0, lowest, highest);
+            self.pod.set_enforceable(0, Percent(lowest), Percent(highest));
             self.highest = highest;
         }
         self.written.take_if(|_| cpu_changed);
@@ -192,15 +192,15 @@ impl Managed {
         let name = &self.record.name;
         let limit = |index: usize| {
             let lane = &self.pod.lanes()[index];
-            let resting_percent = self.meters[index].resting_percent.unwrap_or(lane.limit());
+            let resting_percent = self.meters[index].resting_percent.unwrap_or(lane.limit().0);
             if away {
                 return Limit::fixed(resting_percent);
             }
             Limit {
-                percent: lane.limit(),
+                percent: lane.limit().0,
                 resting_percent,
-                guaranteed_percent: lane.guaranteed(),
-                share_percent: lane.share(),
+                guaranteed_percent: lane.guaranteed().0,
+                share_percent: lane.share().0,
             }
         };
         let mut percent = limit(0).percent;
@@ -215,7 +215,7 @@ impl Managed {
         }
         self.health.note_write(name, Part::CpuWrite, outcome);
         if let Some(backend) = &mut self.gpu {
-            backend.set_opening_limit(self.pod.opening_gpu_limit());
+            backend.set_opening_limit(self.pod.opening_gpu_limit().0);
             for (lane, meter) in self.meters.iter().enumerate().skip(1) {
                 let outcome = backend.set_limit(&meter.id, limit(lane));
                 self.health.note_write(name, Part::GpuWrite, outcome);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
-use ration_policy::HostLoad;
+use ration_policy::{HostLoad, Percent};
 
 use crate::cgroup::online_cores;
 
@@ -74,7 +74,8 @@ impl HostIdle {
         let now = self.idle();
         let idle = now? as f64 - std::mem::replace(&mut self.last, now)? as f64;
         let busy = self.capacity - idle / elapsed.as_secs_f64();
-        busy.is_finite().then_some(HostLoad { capacity: self.capacity, busy })
+        busy.is_finite()
+            .then_some(HostLoad { capacity: Percent(self.capacity), busy: Percent(busy) })
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ration_policy::{Bounds, PolicyKind, Reservation, Terms};
+use ration_policy::{Bounds, Percent, PolicyKind, Reservation, Terms};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{Bandwidth, Cgroup, Created};
@@ -97,8 +97,14 @@ impl Record {
         Terms {
             reservation: self.income(),
             policy: saved.policy,
-            cpu: Bounds { floor: saved.cpu_floor, ceiling: saved.cpu_ceiling },
-            gpu: Bounds { floor: saved.gpu_floor, ceiling: saved.gpu_ceiling },
+            cpu: Bounds {
+                floor: Percent(saved.cpu_floor),
+                ceiling: saved.cpu_ceiling.map(Percent),
+            },
+            gpu: Bounds {
+                floor: Percent(saved.gpu_floor),
+                ceiling: saved.gpu_ceiling.map(Percent),
+            },
             bank: saved.bank,
             interval: saved.interval,
             static_cpu_share: saved.static_cpu_share,
@@ -126,10 +132,10 @@ impl From<&Terms> for SavedTerms {
     fn from(terms: &Terms) -> Self {
         Self {
             policy: terms.policy,
-            cpu_floor: terms.cpu.floor,
-            cpu_ceiling: terms.cpu.ceiling,
-            gpu_floor: terms.gpu.floor,
-            gpu_ceiling: terms.gpu.ceiling,
+            cpu_floor: terms.cpu.floor.0,
+            cpu_ceiling: terms.cpu.ceiling.map(|ceiling| ceiling.0),
+            gpu_floor: terms.gpu.floor.0,
+            gpu_ceiling: terms.gpu.ceiling.map(|ceiling| ceiling.0),
             bank: terms.bank,
             interval: terms.interval,
             static_cpu_share: terms.static_cpu_share,

@@ -125,7 +125,7 @@ impl Agent {
                 below.display()
             )));
         }
-        let queue = if full_queue { terms.bank_tokens() } else { 0.0 };
+        let queue = if full_queue { terms.bank_tokens().0 } else { 0.0 };
         let resources = vec![ResourceAccount::opened(CPU_ID, cpu.totals()?.used)];
         let mut record = Record {
             name: name.clone(),
@@ -189,7 +189,7 @@ impl Agent {
 
     /// Refuses an income that a GPU's `lowest` limit would take all of.
     pub(super) fn check_affordable(&self, lowest: f64, income: Reservation) -> Result<()> {
-        let least = lowest * self.prices().gpu();
+        let least = lowest * self.prices().gpu().0;
         if income.get() <= least {
             return Err(ErrorKind::Invalid.because(format!(
                 "this GPU's limit cannot go below {lowest}%, so the pod needs more than {least} tokens"

@@ -9,7 +9,6 @@ use ration_policy::Reservation;
 use ration_proto::v1;
 
 use super::Agent;
-use crate::config::GpuPacking;
 use crate::error::{ErrorKind, Result};
 use crate::record::Record;
 use crate::{cgroup, readings};
@@ -62,7 +61,7 @@ impl Agent {
     /// The tokens that the node sells, with these pods on it.
     pub(crate) fn tokens(&self, records: &[Record]) -> f64 {
         let gpus = 100.0 * self.sold_gpus(records).len() as f64;
-        (self.capacity.lock().cpu * self.prices().cpu() + gpus * self.prices().gpu())
+        (self.capacity.lock().cpu * self.prices().cpu().0 + gpus * self.prices().gpu().0)
             * self.config().node.overcommit
     }
 
@@ -128,9 +127,9 @@ impl Agent {
             memory_available_bytes,
             stale: false,
             report_age_seconds: 0.0,
-            cpu_price: self.prices().cpu(),
-            gpu_price: self.prices().gpu(),
-            spreads_slots: self.config().node.gpu_packing == GpuPacking::Spread,
+            cpu_price: self.prices().cpu().0,
+            gpu_price: self.prices().gpu().0,
+            spreads_slots: self.config().node.gpu_packing == ration_policy::Packing::Spread,
         };
         let with_memory = |pod: &v1::Pod| v1::Pod {
             memory_bytes: cgroup::working_set(pod.cgroup.as_ref()),

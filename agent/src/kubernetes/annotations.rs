@@ -82,7 +82,7 @@ pub(super) fn read(
 mod tests {
     use std::time::Duration;
 
-    use ration_policy::{Bounds, PolicyKind};
+    use ration_policy::{Bounds, Percent, PolicyKind};
 
     use super::*;
 
@@ -106,7 +106,7 @@ mod tests {
             (terms.policy, terms.bank, pause),
             (PolicyKind::Static, Duration::from_secs(10), true)
         );
-        assert_eq!(terms.cpu, Bounds { floor: 1.0, ceiling: Some(80.0) });
+        assert_eq!(terms.cpu, Bounds { floor: Percent(1.0), ceiling: Some(Percent(80.0)) });
         assert!(
             matches!(&complaints[..], [one] if one.starts_with("ration.dev/cpu-floor: \"90\" is ignored"))
         );

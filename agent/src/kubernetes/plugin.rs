@@ -15,7 +15,6 @@ use tonic::{Request, Response, Status};
 
 use super::allocations::Granted;
 use super::{SLOT_RESOURCE, Shared, inject, slots};
-use crate::config::GpuPacking;
 use crate::error::{ErrorKind, Result};
 
 /// Allocations this close together are taken to be for one pod.
@@ -87,9 +86,9 @@ impl Plugin {
     }
 
     /// The GPU of the last allocation, if that may have been for the same pod. Kubelet does not say.
-    async fn gpu_of_same_pod(&self, packing: GpuPacking) -> Option<String> {
+    async fn gpu_of_same_pod(&self, packing: ration_policy::Packing) -> Option<String> {
         let (gpu, _) = self.recent.lock().clone().filter(|(_, at)| at.elapsed() < SAME_POD)?;
-        if packing == GpuPacking::Pack {
+        if packing == ration_policy::Packing::Pack {
             return Some(gpu);
         }
         // A Job's pods arrive this close together too, and must not end up on one GPU.

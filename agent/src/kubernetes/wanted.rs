@@ -32,7 +32,7 @@ fn present_worth(manifest: &Manifest, agent: &Agent) -> f64 {
     } else {
         1.0
     });
-    (100.0 * (cores * agent.prices().cpu() + manifest.nvidia_gpus * agent.prices().gpu()))
+    (100.0 * (cores * agent.prices().cpu().0 + manifest.nvidia_gpus * agent.prices().gpu().0))
         .round()
         .clamp(1.0, 1e6)
 }
@@ -57,7 +57,9 @@ pub(super) fn terms(
         [(exclusive_cpus, EXCLUSIVE), (manifest.any_cpu_limit && !cgroup.is_v2(), V1_LIMIT)];
     let left_alone = left_alone.into_iter().find(|(applies, _)| *applies && !config.observe);
     warnings.extend(left_alone.map(|(_, why)| ("CpuLeftAlone", why.to_owned())));
-    if let Some(limit) = manifest.cpu_limit.map(|cores| (100.0 * cores).min(1e6)) {
+    if let Some(limit) =
+        manifest.cpu_limit.map(|cores| ration_policy::Percent((100.0 * cores).min(1e6)))
+    {
         let cpu = &mut asked.terms.cpu;
         (cpu.floor, cpu.ceiling) =
             (cpu.floor.min(limit), Some(cpu.ceiling.map_or(limit, |ceiling| ceiling.min(limit))));

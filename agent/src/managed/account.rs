@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ration_policy::{Ledger, Mode};
+use ration_policy::{Ledger, Mode, Percent, Tokens};
 
 use super::Managed;
 use crate::gpu::GpuSource;
@@ -18,7 +18,7 @@ impl Managed {
         if let Some(saved) = self.saved(lane).cloned() {
             self.meters[lane].used.resume(Duration::from_nanos(saved.used_ns));
             if let Some(usage) = saved.long_run_percent {
-                self.pod.set_long_run_usage(lane, usage);
+                self.pod.set_long_run_usage(lane, Percent(usage));
             }
         }
     }
@@ -31,9 +31,10 @@ impl Managed {
         let used_since = |lane: usize| {
             let then = Duration::from_nanos(self.saved(lane)?.counter_ns?);
             let grown = self.meters[lane].used.grown_since(then, since_read)?;
-            Some(100.0 * grown.as_secs_f64() * self.pod.lanes()[lane].price())
+            Some((lane, grown))
         };
-        let spent: f64 = (0..self.meters.len()).filter_map(used_since).sum();
+        let spent = (0..self.meters.len()).filter_map(used_since).collect();
+        let [queue, earned, paid, used] = [queue, earned, paid, used].map(Tokens);
         self.pod.set_ledger(Ledger { queue, earned, paid, used });
         self.bill_absence(away, spent);
         self.forfeit_unknown(away);
@@ -47,25 +48,16 @@ impl Managed {
             return;
         }
         let gpus = account.resources.iter().skip(1).filter(|gpu| gpu.counter_ns.is_some()).count();
-        let most = 100.0 * gpus as f64 * self.pod.prices().gpu() * away.as_secs_f64();
-        let ledger = self.pod.ledger();
-        let lost = most.min(ledger.queue).max(0.0);
-        self.pod.set_ledger(Ledger {
-            queue: ledger.queue - lost,
-            paid: ledger.paid + lost,
-            ..ledger
-        });
+        self.pod.forfeit(away, gpus);
     }
 
     /// Bills for a time in which the agent was stopped or stuck, and has every limit written again.
     pub(crate) fn catch_up(&mut self, away: Duration, numbers: &mut GpuNumbers) {
-        let mut spent = 0.0;
+        let mut spent = Vec::new();
         self.head_start = Duration::ZERO;
         let (unread, gpus) = (self.pod.take_unread(), self.read_gpus(numbers));
         self.age += unread;
-        self.read(unread + away, &gpus, |pod, lane, sample| {
-            spent += 100.0 * sample.used.as_secs_f64() * pod.lanes()[lane].price();
-        });
+        self.read(unread + away, &gpus, |_, lane, sample| spent.push((lane, sample.used)));
         self.bill_absence(away, spent);
         if self.pod.mode() == Mode::Steered && self.cpu.refresh().is_ok() {
             self.written.take_if(|written| *written != self.cpu.held());
@@ -74,20 +66,9 @@ impl Managed {
         }
     }
 
-    /// Nobody knows which limits the pod held while it was `away`, so it pays for what it `spent`. Its
-    /// income goes towards that and no further, so an absence never gains a pod tokens.
-    fn bill_absence(&mut self, away: Duration, spent: f64) {
-        let Ledger { queue, earned, paid, used } = self.pod.ledger();
-        let income = self.record.income().get() * away.as_secs_f64();
-        let observed = self.pod.mode() == Mode::Observed;
-        let covered = if observed { spent } else { spent.min(income) };
+    fn bill_absence(&mut self, away: Duration, used: Vec<(usize, Duration)>) {
         self.age += away;
-        self.pod.set_ledger(Ledger {
-            queue: queue + covered - spent,
-            earned: earned + income,
-            paid: paid + spent,
-            used: used + spent,
-        });
+        self.pod.bill_absence(away, used);
     }
 
     /// The record, with the account as it stands.
@@ -103,7 +84,7 @@ impl Managed {
                     .filter(|_| self.pod.mode() != Mode::Observed)
                     .map(nanos),
                 used_ns: nanos(meter.used.sum()),
-                long_run_percent: Some(lane.long_run_usage()),
+                long_run_percent: Some(lane.long_run_usage().0),
             });
         let unread = self.pod.unread();
         let account = Account {
@@ -111,10 +92,10 @@ impl Managed {
             unread_ns: nanos(unread),
             is_final: false,
             age_seconds: (self.age + unread).as_secs_f64(),
-            queue,
-            earned,
-            paid,
-            used,
+            queue: queue.0,
+            earned: earned.0,
+            paid: paid.0,
+            used: used.0,
             resources: resources.collect(),
         };
         Record { account, ..self.record.clone() }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ration_policy::{Node, Pod, Sample};
+use ration_policy::{Node, Percent, Pod, Sample};
 
 use super::Managed;
 use crate::error::ErrorKind;
@@ -21,9 +21,9 @@ impl Managed {
         let new: Vec<_> = new.map(|gpu| (gpu, backend.terms(&gpu.id))).collect();
         for (gpu, terms) in new {
             // Slots are weighed by what their share of the GPU costs, to compare with reservations.
-            let weight = terms.share.map(|share| 100.0 * share * self.pod.prices().gpu());
+            let weight = terms.share.map(|share| share * Percent::WHOLE * self.pod.prices().gpu());
             let lane = self.pod.add_gpu(numbers.of(&gpu.id), weight);
-            self.pod.set_enforceable(lane, terms.lowest_percent, 100.0);
+            self.pod.set_enforceable(lane, Percent(terms.lowest_percent), Percent::WHOLE);
             self.pod.set_lag(lane, terms.lag);
             if !terms.enforced {
                 self.pod.set_enforced(lane, false);

@@ -7,7 +7,7 @@ use super::Managed;
 impl Managed {
     /// The weight of a CPU request that costs as much as the reservation.
     fn earned_weight(&self) -> u64 {
-        let percent = self.record.income().get() / self.pod.prices().cpu();
+        let percent = self.record.income().get() / self.pod.prices().cpu().0;
         self.record.cgroup.weight_of(percent / 100.0, self.record.kubernetes.is_some())
     }
 
