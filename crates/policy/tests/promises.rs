@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ration_policy::{Bounds, Mode, Node, Percent, Pod, PolicyKind, Prices, Reason, Sample, Terms};
+use ration_policy::{
+    Bounds, Ledger, Mode, Node, Percent, Pod, PolicyKind, Price, Prices, Reason, Sample, Terms,
+    Tokens,
+};
 use ration_sim::Tenant;
 use world::{Gpu, TICK, World, terms};
 
@@ -25,6 +28,8 @@ struct Workload {
     full_queue: bool,
     /// Ticks, and the reservation from each on.
     reservations: Vec<(usize, f64)>,
+    /// A tick, and other terms from then on.
+    new_terms: Option<(usize, Terms)>,
 }
 
 impl Workload {
@@ -66,15 +71,19 @@ fn workload() -> impl Strategy<Value = Workload> {
     let paused_from = prop::option::weighted(0.2, 0..TICKS);
     let phases = prop::collection::vec(phase, 1..6);
     let reservations = prop::collection::vec((0..TICKS, any_tokens()), 0..4);
-    (any_terms(), gpu, any::<[bool; 2]>(), phases, paused_from, reservations).prop_map(
-        |(terms, gpu, [coupled, full_queue], phases, paused_from, reservations)| Workload {
-            terms,
-            gpu,
-            coupled,
-            phases,
-            paused_from,
-            full_queue,
-            reservations,
+    let changes = (paused_from, reservations, prop::option::of((0..TICKS, any_terms())));
+    (any_terms(), gpu, any::<[bool; 2]>(), phases, changes).prop_map(
+        |(terms, gpu, [coupled, full_queue], phases, (paused_from, reservations, new_terms))| {
+            Workload {
+                terms,
+                gpu,
+                coupled,
+                phases,
+                paused_from,
+                full_queue,
+                reservations,
+                new_terms,
+            }
         },
     )
 }
@@ -92,12 +101,23 @@ struct Scene {
     offset: f64,
     ticks: Vec<Duration>,
     workloads: Vec<Workload>,
+    /// Ticks, and the node's cores and prices from each on.
+    refits: Vec<(usize, u32, Prices)>,
 }
 
 fn scene(most_pods: usize) -> impl Strategy<Value = Scene> {
     let cores = prop_oneof![4 => 1..9u32, 1 => Just(64)];
-    (cores, 0.0..1.0, any_ticks(), prop::collection::vec(workload(), 1..=most_pods))
-        .prop_map(|(cores, offset, ticks, workloads)| Scene { cores, offset, ticks, workloads })
+    let prices =
+        (0.5..2.0, 1.0..6.0).prop_map(|(cpu, gpu)| Prices::new(Price(cpu), Price(gpu)).unwrap());
+    let refits = prop::collection::vec((0..TICKS, cores.clone(), prices), 0..3);
+    (cores, 0.0..1.0, any_ticks(), prop::collection::vec(workload(), 1..=most_pods), refits)
+        .prop_map(|(cores, offset, ticks, workloads, refits)| Scene {
+            cores,
+            offset,
+            ticks,
+            workloads,
+            refits,
+        })
 }
 
 impl Scene {
@@ -123,6 +143,12 @@ impl Scene {
                 for (_, tokens) in workload.reservations.iter().filter(|(at, _)| *at == tick) {
                     reserve(&mut world, index, *tokens);
                 }
+                for (_, terms) in workload.new_terms.iter().filter(|(at, _)| *at == tick) {
+                    world.change(index, |pod| pod.set_terms(terms.clone()).unwrap());
+                }
+            }
+            for &(_, cores, prices) in self.refits.iter().filter(|(at, ..)| *at == tick) {
+                world.host.refit(cores.into(), prices);
             }
         }
     }
@@ -233,18 +259,22 @@ proptest! {
     #[test]
     fn over_any_interval_a_pod_uses_its_income_and_savings_and_no_more(scene in scene(3)) {
         // An account of each pod that is kept here, from what it really used: its queue and that use.
-        let opening = |each: &Workload| (if each.full_queue { each.terms.bank_tokens().0 } else { 0.0 }, 0.0);
-        let mut accounts: Vec<(f64, f64)> = scene.workloads.iter().map(opening).collect();
-        let mut longest = TICK;
+        let opening = |each: &Workload| (if each.full_queue { each.terms.bank_tokens().0 } else { 0.0 }, [0.0; 2]);
+        let mut accounts: Vec<(f64, [f64; 2])> = scene.workloads.iter().map(opening).collect();
+        let (mut longest, mut dearest) = (TICK, [0.0f64; 2]);
         scene.run(|world, tick| {
             longest = longest.max(tick);
+            let node = world.host.node();
+            let cost = |cpu, gpu| node.prices().cost(Percent(cpu), Percent(gpu)).0;
+            // The most that all of the node has cost, without a GPU and with one.
+            dearest = [0, 1].map(|gpus| dearest[gpus].max(cost(node.cpu().0, 100.0 * gpus as f64)));
             for (index, (queue, used)) in accounts.iter_mut().enumerate() {
                 let (pod, now) = (world.pod(index), world.host.now());
                 let (income, bank) = (pod.terms().reservation.get(), pod.terms().bank_tokens().0);
-                let before = std::mem::replace(used, world.tenant(index).tokens_used());
-                *queue = (queue.min(bank) + income * tick - (*used - before)).min(bank);
-                let gpus = (pod.lanes().len() - 1) as f64;
-                let one_tick_of_the_node = longest * (world.host.node().cpu().0 + 300.0 * gpus);
+                let before = std::mem::replace(used, world.tenant(index).used_seconds());
+                let spent = 100.0 * cost(used[0] - before[0], used[1] - before[1]);
+                *queue = (queue.min(bank) + income * tick - spent).min(bank);
+                let one_tick_of_the_node = longest * dearest[pod.gpus().len()];
                 assert!(-*queue <= one_tick_of_the_node, "{} tokens over at {now} s", -*queue);
             }
         });
@@ -326,9 +356,12 @@ proptest! {
             pods[0].record(0, Sample { used: cpu, throttled: Some(cpu_throttled) });
             pods[0].record(1, Sample { used: gpu, throttled: Some(gpu_throttled) });
             node.tick(elapsed, &mut pods);
-            let terms = pods[0].terms();
-            let most = if kuscale { terms.reservation.get() } else { terms.bank_tokens().0 };
-            prop_assert!(pods[0].ledger().queue.0 <= most);
+            let (terms, Ledger { queue, earned, paid, used }) = (pods[0].terms(), pods[0].ledger());
+            prop_assert!([queue, earned, paid, used].iter().all(|tokens| tokens.0.is_finite()));
+            // KuScale's own queue holds a second of income, whatever the bank and the charges.
+            let unspent = earned - paid + 1e-9 * (earned + paid);
+            let most = if kuscale { Tokens(terms.reservation.get()) } else { terms.bank_tokens().min(unspent) };
+            prop_assert!(queue <= most, "{queue} is more than {most}");
             for lane in pods[0].lanes() {
                 prop_assert!(lane.limit().0 > 0.0 && lane.limit().0 <= 400.0, "{lane:?}");
             }

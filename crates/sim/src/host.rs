@@ -114,6 +114,14 @@ impl Host {
         }
     }
 
+    /// Changes the node's cores and prices under its pods.
+    pub fn refit(&mut self, cores: f64, prices: Prices) {
+        self.node.set_cpu(cores * Percent::WHOLE);
+        self.node.set_prices(prices);
+        running(&mut self.tenants).for_each(|tenant| tenant.follow(&self.node));
+        self.reshare();
+    }
+
     fn reshare(&mut self) {
         self.node
             .set_weighted(running(&mut self.tenants).all(|tenant| tenant.cpu_weight.is_none()));

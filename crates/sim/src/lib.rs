@@ -11,7 +11,7 @@
 //! let job = Job::new([Phase::new(2.0, 200.0, 0.0), Phase::new(2.0, 20.0, 60.0)]);
 //! let mut host = Host::new(Machine::with_cores(8.0));
 //! let id = host.add(Tenant::new(job, Terms::new("100".parse()?)))?;
-//! while host.tenant(id).finish().is_none() {
+//! while host.tenant(id).finish().is_none() && host.now() < 9.0 {
 //!     host.tick();
 //! }
 //! assert!((8.0..9.0).contains(&host.now()));

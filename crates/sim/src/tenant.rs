@@ -143,7 +143,7 @@ impl Tenant {
         self.used.map(|used| used / 100.0)
     }
 
-    /// The price of all that it has used.
+    /// The price of all that it has used, at the present prices.
     pub fn tokens_used(&self) -> f64 {
         self.price(self.used)
     }
@@ -189,6 +189,11 @@ impl Tenant {
         }
         (self.prices, self.cfs.period_left) = (node.prices(), period_left);
         Ok(())
+    }
+
+    pub(crate) fn follow(&mut self, node: &Node) {
+        self.prices = node.prices();
+        self.pod_mut().into_iter().for_each(|pod| pod.follow(node));
     }
 
     pub(crate) fn begin_tick(&mut self) {
