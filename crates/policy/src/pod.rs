@@ -131,8 +131,7 @@ impl Pod {
     /// Changes the terms. Savings above the new bank are lost; a debt stays.
     pub fn set_terms(&mut self, terms: Terms) -> Result<(), InvalidTerms> {
         terms.check()?;
-        // A policy keeps what it has learnt through a change of income alone.
-        if terms != (Terms { reservation: terms.reservation, ..self.terms.clone() }) {
+        if !policies::is_same(&self.terms, &terms) {
             self.policy = policies::build(&terms);
         }
         let rise = terms.reservation.rate() / self.terms.reservation.rate();

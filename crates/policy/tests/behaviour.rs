@@ -5,8 +5,8 @@ mod world;
 use std::time::Duration;
 
 use ration_policy::{
-    Bounds, Ledger, Mode, Node, Percent, Pod, PolicyKind, Prices, Reason, Sample, Terms, TokenRate,
-    Tokens,
+    Bounds, Ledger, Mode, Node, Percent, Pod, PolicyKind, Price, Prices, Reason, Sample, Terms,
+    TokenRate, Tokens,
 };
 use ration_sim::{Host, Job, Machine, Phase, Tenant};
 use world::{Gpu, World, terms};
@@ -140,6 +140,64 @@ fn raising_a_reservation_leaves_a_burst_alone_and_lifts_a_limit_at_once() {
     (0..2).for_each(|pod| world.reserve(pod, 55.0));
     assert_near(world.limit(0, 0), 800.0, 0.0);
     assert_near(world.limit(1, 0), 55.0, 1e-6);
+}
+
+/// Makes a `change` to a pod that runs at 400% under each policy, and checks that its CPU limit covers
+/// that, then and for the next second. Only `adaptive` spends savings, so the others get more income.
+#[track_caller]
+fn assert_no_cut(gpu: Gpu, change: impl Fn(&mut World)) {
+    for policy in [PolicyKind::Adaptive, PolicyKind::Kuscale, PolicyKind::Static] {
+        let tokens = if policy == PolicyKind::Adaptive { 50.0 } else { 450.0 };
+        let terms = Terms { policy, static_cpu_share: 90.0, ..terms(tokens) };
+        let mut world = World::new(800.0).with_tenant(terms, gpu, full);
+        world.hold(if policy == PolicyKind::Adaptive { 1.0 } else { 60.0 }, &[[400.0, 0.0]]);
+        let before = world.limit(0, 0);
+        change(&mut world);
+        for tick in 0..10 {
+            let after = world.limit(0, 0);
+            assert!(after >= 400.0, "{policy:?}: {before} became {after} by tick {tick}");
+            world.hold(0.1, &[[400.0, 0.0]]);
+        }
+    }
+}
+
+#[test]
+fn better_terms_do_not_cut_a_burst() {
+    let improvements: [fn(&mut Terms); 3] =
+        [|_| (), |terms| terms.bank *= 2, |terms| terms.cpu.ceiling = Some(Percent(1600.0))];
+    for improve in improvements {
+        assert_no_cut(Gpu::Metered, |world| {
+            let mut terms = world.pod(0).terms().clone();
+            terms.reservation = (1.2 * terms.reservation.get()).try_into().unwrap();
+            improve(&mut terms);
+            world.change(0, |pod| pod.set_terms(terms).unwrap());
+        });
+    }
+}
+
+#[test]
+fn more_cores_or_lower_prices_do_not_cut_a_burst() {
+    let cheaper = Prices::new(Price(0.5), Price(2.0)).unwrap();
+    for (cores, prices) in [(16.0, Prices::default()), (8.0, cheaper)] {
+        assert_no_cut(Gpu::Metered, |world| world.host.refit(cores, prices));
+    }
+}
+
+#[test]
+fn opening_a_gpu_does_not_cut_a_burst() {
+    assert_no_cut(Gpu::None, |world| world.change(0, |pod| _ = pod.add_gpu(0, None)));
+}
+
+#[test]
+fn an_absence_and_a_forfeit_are_billed_at_each_lanes_price_and_move_the_limits() {
+    let mut pod = fed(0, |_| (), |_, _| None);
+    pod.set_ledger(Ledger { queue: Tokens(1000.0), ..Ledger::default() });
+    let second = Duration::from_secs(1);
+    pod.bill_absence(second, [(0, 2 * second), (1, second)]);
+    assert_eq!((pod.ledger().queue, pod.cpu().reason()), (Tokens(700.0), Reason::Open));
+    pod.forfeit(second, 2);
+    assert_eq!((pod.ledger().queue, pod.cpu().reason()), (Tokens(100.0), Reason::Demand));
+    assert_eq!(pod.ledger().paid, Tokens(1100.0));
 }
 
 #[test]

@@ -51,6 +51,12 @@ fn answer(last: &mut Vec<Decision>, decisions: impl Iterator<Item = Decision>) -
     last
 }
 
+/// Whether both terms build the same policy. If so, one that is running keeps what it has learnt.
+pub(crate) fn is_same(old: &Terms, new: &Terms) -> bool {
+    let settings = |terms: &Terms| (terms.policy, terms.static_v, terms.static_cpu_share);
+    settings(old) == settings(new)
+}
+
 pub(crate) fn build(terms: &Terms) -> Box<dyn Policy> {
     match terms.policy {
         PolicyKind::Adaptive => Box::new(adaptive::Adaptive::default()),
