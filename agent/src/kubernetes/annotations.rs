@@ -9,7 +9,7 @@ use crate::admission::{check_allowed, resolve_terms};
 use crate::config::Config;
 use crate::time::parse_time;
 
-pub(super) const PREFIX: &str = "ration.dev/";
+pub(super) const PREFIX: &str = ration_kube::ANNOTATION_PREFIX;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Asked {

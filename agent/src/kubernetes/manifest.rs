@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, ObjectReference, Pod, ResourceRequirements};
-use kube::{Resource, ResourceExt};
-use ration_api::kubernetes::{effective, limit, quantity};
-
-use super::SLOT_RESOURCE;
-use super::annotations::PREFIX;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use kube::ResourceExt;
+use ration_kube::{ANNOTATION_PREFIX, Requests, reference};
 
 /// The shortest quota that kubelet writes, at its usual period, in cores.
 const LEAST_CPU_LIMIT: f64 = 0.01;
@@ -36,10 +33,6 @@ pub(super) struct Manifest {
     pub(super) annotations: BTreeMap<String, String>,
 }
 
-fn cpu_request(resources: Option<&ResourceRequirements>) -> Option<f64> {
-    quantity(&resources?.requests.as_ref()?.get("cpu")?.0)
-}
-
 /// Labels go into every report, whose size is limited, so a tenant's must not crowd out its neighbours.
 fn few_labels(pod: &Pod) -> BTreeMap<String, String> {
     let mut bytes = 0;
@@ -52,16 +45,7 @@ fn few_labels(pod: &Pod) -> BTreeMap<String, String> {
 
 impl Manifest {
     pub(super) fn of(pod: &Pod, token_resource: &str) -> Option<Self> {
-        let spec = pod.spec.as_ref()?;
-        let limited = |name: &str| effective(spec, |resources| limit(resources, name));
-        let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let has_cpu_limit =
-            |container: &Container| limit(container.resources.as_ref(), "cpu").is_some();
-        let overhead =
-            spec.overhead.as_ref().and_then(|overhead| quantity(&overhead.get("cpu")?.0));
-        let cpu_limit = limit(spec.resources.as_ref(), "cpu")
-            .or(containers().all(has_cpu_limit).then(|| limited("cpu")));
-
+        let requests = Requests::of(pod.spec.as_ref()?, &[token_resource]);
         // Anyone can write these annotations. But kubelet runs no mirror pod, and a pod is steered
         // only if kubelet lists it by name, so a forged one cannot point at another's cgroup.
         let is_mirror = pod.annotations().contains_key("kubernetes.io/config.mirror");
@@ -70,25 +54,21 @@ impl Manifest {
             is_mirror && hash.len() == 32 && hash.chars().all(|c| c.is_ascii_hexdigit())
         });
         let ours = |(key, value): (&String, &String)| {
-            Some((key.strip_prefix(PREFIX)?.to_owned(), value.clone()))
+            Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_owned(), value.clone()))
         };
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let is_admitted = pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
-        let with_slots = containers()
-            .filter(|container| limit(container.resources.as_ref(), SLOT_RESOURCE) > Some(0.0));
         Some(Self {
             name: format!("{}/{}", pod.namespace()?, pod.name_any()),
             uid: hash.cloned().or(pod.uid())?,
-            reference: ObjectReference { resource_version: None, ..pod.object_ref(&()) },
-            tokens: limited(token_resource),
-            slots: limited(SLOT_RESOURCE),
-            awaits_slots_for_several: !is_admitted && with_slots.count() > 1,
-            cpu_limit: cpu_limit
-                .map(|cores| (cores + overhead.unwrap_or(0.0)).max(LEAST_CPU_LIMIT)),
-            any_cpu_limit: cpu_limit.is_some() || containers().any(has_cpu_limit),
-            cpu_request: cpu_request(spec.resources.as_ref())
-                .unwrap_or_else(|| effective(spec, cpu_request)),
-            nvidia_gpus: limited("nvidia.com/gpu"),
+            reference: reference(pod),
+            tokens: requests.tokens,
+            slots: requests.slots,
+            awaits_slots_for_several: !is_admitted && requests.containers_with_slots > 1,
+            cpu_limit: requests.cpu_limit.map(|cores| cores.max(LEAST_CPU_LIMIT)),
+            any_cpu_limit: requests.any_cpu_limit,
+            cpu_request: requests.cpu_request,
+            nvidia_gpus: requests.nvidia_gpus,
             finished: matches!(phase, Some("Succeeded" | "Failed")),
             labels: few_labels(pod),
             annotations: pod.annotations().iter().filter_map(ours).collect(),
@@ -112,39 +92,6 @@ mod tests {
         .unwrap()
     }
 
-    fn container(limits: Value) -> Value {
-        json!({"name": "c", "resources": {"limits": limits}})
-    }
-
-    #[test]
-    fn tokens_are_counted_as_the_scheduler_counts_them() {
-        let tokens = |init: &str| {
-            let sidecar = json!({"name": "s", "restartPolicy": "Always", "resources": {"limits": {"t": "5"}}});
-            let containers = [
-                container(json!({"t": "10"})),
-                container(json!({"t": "20"})),
-                json!({"name": "none"}),
-            ];
-            manifest(json!({}), json!({"initContainers": [sidecar, container(json!({"t": init}))], "containers": containers})).tokens
-        };
-        assert_eq!(["7", "100"].map(tokens).map(|tokens| tokens.to_string()), ["35", "105"]);
-    }
-
-    #[test]
-    fn a_pod_has_a_cpu_limit_only_if_every_container_has() {
-        let limits = |second: Value| {
-            let pod = manifest(
-                json!({}),
-                json!({"containers": [container(json!({"cpu": "500m"})), container(second)]}),
-            );
-            (pod.cpu_limit, pod.any_cpu_limit)
-        };
-        assert_eq!(
-            [limits(json!({"cpu": "1"})), limits(json!({}))],
-            [(Some(1.5), true), (None, true)]
-        );
-    }
-
     #[test]
     fn only_a_mirror_pod_goes_by_its_config_hash() {
         let hash = "0123456789abcdef0123456789abcdef";
@@ -158,12 +105,5 @@ mod tests {
             uid(json!({"kubernetes.io/config.hash": "c-d", "kubernetes.io/config.mirror": ""})),
             "a-b"
         );
-    }
-
-    #[test]
-    fn fuzz_quantities() {
-        ration_fuzz::text(&["500m", "1.5Gi", "1e3", "12k"], |text| {
-            assert!(quantity(text).is_none_or(|value| value.is_finite() && value >= 0.0));
-        });
     }
 }

@@ -24,6 +24,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use ration_kube::{KUSCALE_TOKEN_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE};
 use serde::Deserialize;
 use tonic::transport::{Channel, Endpoint};
 pub use uninstall::free_all_nodes;
@@ -37,7 +38,6 @@ pub(crate) use self::watch::{NodeFacts, follow_service};
 use crate::agent::Agent;
 use crate::error::{ErrorKind, Result};
 
-const SLOT_RESOURCE: &str = "ration.dev/gpu-slot";
 const KUBELET_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The `[kubernetes]` settings.
@@ -73,7 +73,7 @@ impl Default for Settings {
 
 impl Settings {
     fn token_resource(&self) -> &'static str {
-        if self.kuscale_manifests { "kuscale.com/token" } else { "ration.dev/token" }
+        if self.kuscale_manifests { KUSCALE_TOKEN_RESOURCE } else { TOKEN_RESOURCE }
     }
 
     pub(crate) fn sells_first_gpu_only(&self) -> bool {

@@ -1,14 +1,14 @@
 //! Watching this node, its pods and the collectors through the API server.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, ResourceExt};
-use ration_api::kubernetes::{follow, quantity};
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use ration_kube::{Mirror, quantity};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
@@ -41,13 +41,14 @@ impl NodeFacts {
 
 pub(super) async fn node(client: Client, name: String, shared: Arc<Shared>) {
     let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    follow(Api::<Node>::all(client), config, |event| {
-        if let Event::Apply(node) | Event::InitApply(node) = event {
-            *shared.node.lock() = Some(NodeFacts::of(&node));
+    let mut nodes =
+        Mirror::start(Api::all(client), config, |node| Some(NodeFacts::of(node)), |_| {});
+    while nodes.changed().await {
+        if let Some(facts) = nodes.read(|all| all.values().next().copied()).flatten() {
+            *shared.node.lock() = Some(facts);
             shared.poke();
         }
-    })
-    .await;
+    }
 }
 
 pub(super) async fn pods(client: Client, node: String, shared: Arc<Shared>) {
@@ -55,22 +56,13 @@ pub(super) async fn pods(client: Client, node: String, shared: Arc<Shared>) {
     if shared.agent.config().observe {
         config = config.labels(&shared.settings().observe_selector);
     }
-    let entry = |pod: &Pod| pod.uid().zip(Manifest::of(pod, shared.settings().token_resource()));
-    // A watch can miss deletions, so each new listing replaces the whole set.
-    let mut listing = BTreeMap::new();
-    follow(Api::<Pod>::all(client), config, |event| {
-        let mut pods = shared.pods.lock();
-        match (event, pods.as_mut()) {
-            (Event::Init, _) => listing.clear(),
-            (Event::InitApply(pod), _) => listing.extend(entry(&pod)),
-            (Event::InitDone, _) => *pods = Some(std::mem::take(&mut listing)),
-            (Event::Apply(pod), Some(pods)) => pods.extend(entry(&pod)),
-            (Event::Delete(pod), Some(pods)) => _ = pods.remove(&pod.uid().unwrap_or_default()),
-            (_, None) => {}
-        }
+    let tokens = shared.settings().token_resource();
+    let digest = move |pod: &Pod| Manifest::of(pod, tokens);
+    let mut pods = Mirror::start(Api::all(client), config, digest, |_| {});
+    while pods.changed().await {
+        *shared.pods.lock() = pods.read(Clone::clone);
         shared.poke();
-    })
-    .await;
+    }
 }
 
 /// The addresses behind a Service, ready or not: a new collector needs its agents to become useful.
@@ -81,11 +73,12 @@ pub(crate) async fn follow_service(
     let api = Api::<EndpointSlice>::namespaced(super::client().await?, namespace);
     let config = watcher::Config::default().labels(&format!("kubernetes.io/service-name={name}"));
     let (found, addresses) = tokio::sync::watch::channel(BTreeSet::new());
-    let (slices, mut writer) = kube::runtime::reflector::store();
-    tokio::spawn(follow(api, config, move |event| {
-        writer.apply_watcher_event(&event);
-        found.send_replace(slices.state().iter().flat_map(|slice| addresses_in(slice)).collect());
-    }));
+    let mut slices = Mirror::start(api, config, |slice| Some(addresses_in(slice)), |_| {});
+    tokio::spawn(async move {
+        while slices.changed().await {
+            slices.read(|all| found.send_replace(all.values().flatten().copied().collect()));
+        }
+    });
     Ok(addresses)
 }
 

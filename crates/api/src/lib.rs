@@ -5,7 +5,6 @@
 mod dial;
 mod fleet;
 mod gate;
-pub mod kubernetes;
 mod listen;
 mod metrics;
 mod query;

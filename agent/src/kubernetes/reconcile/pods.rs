@@ -81,7 +81,7 @@ impl Reconciler<'_> {
     }
 
     /// An observing agent leaves no trace, not even an Event.
-    fn warn(&mut self, manifest: &Manifest, reason: &str, message: &str) {
+    fn warn(&mut self, manifest: &Manifest, reason: &'static str, message: &str) {
         if !self.shared.agent.config().observe {
             self.events.warn(manifest, reason, message);
         }

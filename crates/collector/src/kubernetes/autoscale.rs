@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use kube::Client;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client};
 use parking_lot::Mutex;
+use ration_kube::{Mirror, Note};
 use ration_planner::{Replicas, Scaler};
 
 use super::Crew;
-use super::mirror::Mirror;
 use super::workloads::{self, Workload};
-use super::writer::{Note, Scaling, Writer};
+use super::writer::{Scaling, Writer};
 use crate::Autoscaling;
 
 /// The time before a change that has not taken effect is tried again.
@@ -46,10 +47,15 @@ impl Autoscaler {
         Self {
             dry_run: allowed.dry_run,
             workloads: [
-                Mirror::start(client, "", deployment, |_| {}),
-                Mirror::start(client, "", set, |_| {}),
+                Mirror::start(Api::all(client.clone()), Config::default(), deployment, |_| {}),
+                Mirror::start(Api::all(client.clone()), Config::default(), set, |_| {}),
             ],
-            hpa_targets: Mirror::start(client, "", workloads::target, |_| {}),
+            hpa_targets: Mirror::start(
+                Api::all(client.clone()),
+                Config::default(),
+                workloads::target,
+                |_| {},
+            ),
             writer,
             tracks: Mutex::default(),
         }

@@ -2,7 +2,6 @@
 
 mod autoscale;
 mod lease;
-mod mirror;
 mod pods;
 mod workloads;
 mod writer;
@@ -11,16 +10,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::Client;
+use kube::runtime::watcher;
+use kube::{Api, Client};
 use ration_api::{Error, label};
+use ration_kube::{Change, Mirror, Note};
 use ration_planner::{Replicas, Signals};
 
 use self::autoscale::Autoscaler;
 use self::lease::Candidate;
-use self::mirror::{Change, Mirror};
 pub(crate) use self::pods::TokenPod;
-use self::writer::{Note, Writer};
+use self::writer::Writer;
 use crate::Autoscaling;
 use crate::decisions::Decisions;
 
@@ -54,9 +53,11 @@ impl Controller {
         // A burst of new pods must not hold up scaling, so each has a writer of its own.
         let writer = || Writer::start(client.clone(), &candidate.name, Arc::clone(decisions));
         let (books, events) = (Arc::clone(decisions), writer());
-        let pods = Mirror::start::<Pod>(&client, ON_A_NODE, TokenPod::of, move |change| {
-            keep_books(&books, &events, change);
-        });
+        let on_a_node = watcher::Config::default().fields(ON_A_NODE);
+        let pods =
+            Mirror::start(Api::all(client.clone()), on_a_node, TokenPod::of, move |change| {
+                keep_books(&books, &events, change);
+            });
         let autoscaler = autoscaling.map(|allowed| Autoscaler::start(&client, allowed, writer()));
         Ok(Arc::new(Self { decisions: Arc::clone(decisions), candidate, pods, autoscaler }))
     }

@@ -1,8 +1,8 @@
 //! What decisions need to know of a Pod object.
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod, PodSpec, ResourceRequirements};
-use kube::{Resource, ResourceExt};
-use ration_api::kubernetes::{effective, limit, quantity};
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use kube::ResourceExt;
+use ration_kube::{KUSCALE_TOKEN_RESOURCE, Requests, TOKEN_RESOURCE, reference};
 use ration_planner::Request;
 
 use super::workloads;
@@ -20,26 +20,6 @@ pub(crate) struct TokenPod {
     pub(super) is_leaving: bool,
     /// Its memory limit, or else its request.
     pub(super) memory_allowed: Option<u64>,
-}
-
-fn memory_limit(resources: Option<&ResourceRequirements>) -> Option<f64> {
-    limit(resources, "memory")
-}
-
-fn memory_request(resources: Option<&ResourceRequirements>) -> Option<f64> {
-    quantity(&resources?.requests.as_ref()?.get("memory")?.0).filter(|bytes| *bytes > 0.0)
-}
-
-/// An amount that covers the whole pod: its own, or its containers' if each that keeps running has one.
-fn for_all(
-    spec: &PodSpec,
-    amount: fn(Option<&ResourceRequirements>) -> Option<f64>,
-) -> Option<f64> {
-    let sidecars =
-        spec.init_containers.iter().flatten().filter(|each| each.restart_policy.is_some());
-    let running = spec.containers.iter().chain(sidecars);
-    amount(spec.resources.as_ref())
-        .or_else(|| running.map(|each| amount(each.resources.as_ref())).sum())
 }
 
 /// The pods of one controller do the same work, and so do those of its next revision or run. The
@@ -64,30 +44,27 @@ impl TokenPod {
     #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "saturates")]
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
         let spec = pod.spec.as_ref()?;
-        let limited = |name: &str| effective(spec, |resources| limit(resources, name));
-        let tokens = limited("ration.dev/token").max(limited("kuscale.com/token"));
-        let gpu_slots = limited("ration.dev/gpu-slot") as u32;
+        let requests = Requests::of(spec, &[TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE]);
+        let (tokens, gpu_slots) = (requests.tokens, requests.slots as u32);
         if tokens <= 0.0 && gpu_slots == 0 {
             return None;
         }
         let namespace = pod.namespace()?;
         let name = format!("{namespace}/{}", pod.name_any());
-        let memory = memory_request(spec.resources.as_ref());
-        let memory_bytes = memory.unwrap_or_else(|| effective(spec, memory_request)) as u64;
+        let memory_bytes = requests.memory_request as u64;
         let workload = workload(pod, &namespace).unwrap_or_else(|| name.clone());
         let mut conditions =
             pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        let memory_allowed = for_all(spec, memory_limit).or_else(|| for_all(spec, memory_request));
         Some(Self {
             name,
             request: Request { tokens, memory_bytes, gpu_slots, workload },
-            reference: ObjectReference { resource_version: None, ..pod.object_ref(&()) },
+            reference: reference(pod),
             node: spec.node_name.clone().unwrap_or_default(),
             is_pending: phase == Some("Pending"),
             is_ready: conditions.any(|each| each.type_ == "Ready" && each.status == "True"),
             is_leaving: pod.metadata.deletion_timestamp.is_some(),
-            memory_allowed: memory_allowed.map(|bytes| bytes as u64),
+            memory_allowed: requests.memory_allowed.map(|bytes| bytes as u64),
         })
     }
 }
@@ -98,11 +75,9 @@ mod tests {
 
     use super::*;
 
-    fn pod(owner: Value, second: Value) -> TokenPod {
+    fn pod(owner: Value) -> TokenPod {
         let metadata = json!({"namespace": "ns", "name": "p", "labels": {"pod-template-hash": "5d"}, "ownerReferences": owner});
-        let first = json!({"limits": {"ration.dev/token": "1k", "memory": "2Ki"}, "requests": {"memory": "1Ki"}});
-        let containers =
-            [first, second].map(|resources| json!({"name": "c", "resources": resources}));
+        let containers = [json!({"name": "c", "resources": {"limits": {TOKEN_RESOURCE: "1k"}}})];
         let pod = json!({"metadata": metadata, "spec": {"containers": containers}});
         TokenPod::of(&serde_json::from_value(pod).unwrap()).unwrap()
     }
@@ -117,20 +92,9 @@ mod tests {
             ("Job", "one-off", "ns/Job/one-off"),
         ] {
             let owner = json!([{"apiVersion": "v", "uid": "u", "controller": true, "kind": kind, "name": name}]);
-            assert_eq!(pod(owner, json!({})).request.workload, expected);
+            assert_eq!(pod(owner).request.workload, expected);
         }
-        assert_eq!(pod(json!([]), json!({})).request.workload, "ns/p");
-    }
-
-    #[test]
-    fn memory_is_measured_against_what_covers_every_container() {
-        let seconds = [
-            json!({"limits": {"memory": "1Ki"}}),
-            json!({"requests": {"memory": "1Ki"}}),
-            json!({}),
-        ];
-        let allowed = seconds.map(|second| pod(json!([]), second).memory_allowed);
-        assert_eq!(allowed, [Some(3072), Some(2048), None]);
+        assert_eq!(pod(json!([])).request.workload, "ns/p");
     }
 
     #[test]

@@ -4,49 +4,21 @@
 //! version of the workload that the plan was made for, and an Event's name follows from its occasion:
 //! either way the API server takes the first write and refuses the second.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use kube::{Api, Client};
+use ration_kube::{Note, Outbox, Reporter};
 use tokio::sync::mpsc;
 
 use crate::decisions::Decisions;
 
 const MOST_WAITING: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The API server takes 1,024.
-const LONGEST_NOTE_BYTES: usize = 1000;
-
-/// An Event.
-pub(super) struct Note {
-    about: ObjectReference,
-    kind: &'static str,
-    reason: &'static str,
-    text: String,
-    /// Of an object's notes with the same reason and occasion, only the first is kept.
-    pub(super) occasion: String,
-}
-
-impl Note {
-    pub(super) fn normal(about: &ObjectReference, reason: &'static str, text: String) -> Self {
-        Self { about: about.clone(), kind: "Normal", reason, occasion: text.clone(), text }
-    }
-
-    pub(super) fn warning(about: &ObjectReference, reason: &'static str, text: String) -> Self {
-        Self { kind: "Warning", ..Self::normal(about, reason, text) }
-    }
-
-    pub(super) fn once_for(self, occasion: &str) -> Self {
-        Self { occasion: occasion.to_owned(), ..self }
-    }
-}
 
 /// A change of a workload's count.
 pub(super) struct Scaling {
@@ -56,49 +28,39 @@ pub(super) struct Scaling {
     pub(super) reason: String,
 }
 
-enum Write {
-    Note(Note),
-    Scaling(Scaling),
-}
-
-/// A queue, so that a slow API server holds up no decision.
+/// Queues, so that a slow API server holds up no decision.
 pub(super) struct Writer {
-    outbox: mpsc::Sender<Write>,
+    events: Outbox,
+    scalings: mpsc::Sender<Scaling>,
     decisions: Arc<Decisions>,
 }
 
 impl Writer {
     pub(super) fn start(client: Client, instance: &str, decisions: Arc<Decisions>) -> Self {
-        let (outbox, mut waiting) = mpsc::channel(MOST_WAITING);
-        let (writer, instance) =
-            (Self { outbox, decisions: Arc::clone(&decisions) }, instance.to_owned());
+        let (reporter, asked) = (Reporter::collector(instance.to_owned()), Arc::clone(&decisions));
+        let events = Outbox::start(client.clone(), reporter, move || asked.is_primary());
+        let (scalings, mut waiting) = mpsc::channel(MOST_WAITING);
+        let writer = Self { events: events.clone(), scalings, decisions: Arc::clone(&decisions) };
         tokio::spawn(async move {
-            while let Some(write) = waiting.recv().await {
-                let note = match write {
-                    _ if !decisions.is_primary() => None,
-                    Write::Note(note) => Some(note),
-                    Write::Scaling(scaling) => apply(&client, &scaling).await,
-                };
-                if let Some(note) = note {
-                    publish(&client, &instance, note).await;
+            while let Some(scaling) = waiting.recv().await {
+                if decisions.is_primary()
+                    && let Some(note) = apply(&client, &scaling).await
+                {
+                    events.send(note);
                 }
             }
         });
         writer
     }
 
-    fn queue(&self, write: Write) -> bool {
-        self.decisions.is_primary() && self.outbox.try_send(write).is_ok()
-    }
-
     /// Whether the note is on its way.
     pub(super) fn say(&self, note: Note) -> bool {
-        self.queue(Write::Note(note))
+        self.decisions.is_primary() && self.events.send(note)
     }
 
     /// Whether the change is on its way.
     pub(super) fn scale(&self, scaling: Scaling) -> bool {
-        self.queue(Write::Scaling(scaling))
+        self.decisions.is_primary() && self.scalings.try_send(scaling).is_ok()
     }
 }
 
@@ -148,79 +110,41 @@ async fn apply(client: &Client, scaling: &Scaling) -> Option<Note> {
     }
 }
 
-async fn publish(client: &Client, instance: &str, note: Note) {
-    let Note { about, kind, reason, mut text, occasion } = note;
-    let mut hasher = DefaultHasher::new();
-    (&about.uid, reason, occasion).hash(&mut hasher);
-    text.truncate(text.floor_char_boundary(LONGEST_NOTE_BYTES));
-    let api =
-        Api::<Event>::namespaced(client.clone(), about.namespace.as_deref().unwrap_or_default());
-    let event = Event {
-        metadata: ObjectMeta {
-            name: Some(format!("ration.{:016x}", hasher.finish())),
-            ..Default::default()
-        },
-        event_time: Some(MicroTime(Timestamp::now())),
-        type_: Some(kind.to_owned()),
-        action: Some("Deciding".to_owned()),
-        reason: Some(reason.to_owned()),
-        note: Some(text),
-        regarding: Some(about),
-        reporting_controller: Some("ration.dev/collector".to_owned()),
-        reporting_instance: Some(instance.to_owned()),
-        ..Default::default()
-    };
-    if let Err(why) = outcome(api.create(&PostParams::default(), &event)).await {
-        tracing::warn!(reason, why, "an Event is lost");
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use axum::http::StatusCode;
-    use axum::routing::{post, put};
+    use axum::routing::put;
     use parking_lot::Mutex;
     use serde_json::{Value, json};
 
     use super::*;
 
-    /// One Deployment's version and count, and the names of Events.
+    /// One Deployment's version and count.
     #[derive(Default)]
     struct Stored {
         version: u32,
         replicas: u64,
-        events: Vec<String>,
     }
 
-    /// Like the API server, it takes any write that names no version, and no name twice.
+    /// Like the API server, it takes any write that names no version.
     fn api_server(stored: &Arc<Mutex<Stored>>) -> Client {
-        let route = |write: fn(&mut Stored, Value) -> bool| {
-            let stored = Arc::clone(stored);
-            move |body: String| async move {
-                if write(&mut stored.lock(), serde_json::from_str(&body).unwrap()) {
-                    return (StatusCode::OK, body);
-                }
-                (StatusCode::CONFLICT, json!({"status": "Failure", "code": 409}).to_string())
-            }
-        };
-        let scale = route(|stored, scale| {
+        let stored = Arc::clone(stored);
+        let scale = move |body: String| async move {
+            let (mut stored, scale) =
+                (stored.lock(), serde_json::from_str::<Value>(&body).unwrap());
             let version = scale["metadata"]["resourceVersion"].as_str();
-            let taken = version.is_none_or(|version| version == stored.version.to_string());
-            if taken {
-                stored.version += 1;
-                stored.replicas = scale["spec"]["replicas"].as_u64().unwrap();
+            if version.is_some_and(|version| version != stored.version.to_string()) {
+                return (
+                    StatusCode::CONFLICT,
+                    json!({"status": "Failure", "code": 409}).to_string(),
+                );
             }
-            taken
-        });
-        let event = route(|stored, event| {
-            let name = event["metadata"]["name"].to_string();
-            let is_new = !stored.events.contains(&name);
-            stored.events.extend(is_new.then_some(name));
-            is_new
-        });
+            stored.version += 1;
+            stored.replicas = scale["spec"]["replicas"].as_u64().unwrap();
+            (StatusCode::OK, body)
+        };
         let router = axum::Router::new()
-            .route("/apis/apps/v1/namespaces/ns/deployments/web/scale", put(scale))
-            .route("/apis/events.k8s.io/v1/namespaces/ns/events", post(event));
+            .route("/apis/apps/v1/namespaces/ns/deployments/web/scale", put(scale));
         Client::new(router, "ration")
     }
 
@@ -234,10 +158,6 @@ mod tests {
         let to = |to| Scaling { workload: workload.clone(), from: 2, to, reason: "why".into() };
         assert_eq!(apply(&client, &to(3)).await.unwrap().text, "Scaled from 2 to 3: why");
         assert!(apply(&client, &to(4)).await.is_none());
-        for (instance, text) in [("first", "same"), ("second", "same"), ("second", "other")] {
-            publish(&client, instance, Note::normal(&workload, "Said", text.into())).await;
-        }
-        let stored = stored.lock();
-        assert_eq!((stored.replicas, stored.events.len()), (3, 2));
+        assert_eq!(stored.lock().replicas, 3);
     }
 }

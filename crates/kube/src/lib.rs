@@ -1,0 +1,21 @@
+//! What the agent and the collector do alike on Kubernetes: names, quantities, a Pod's requests,
+//! watches and Events.
+//!
+//! [`Mirror`] reads from the API server and [`Outbox`] writes to it. The rest does no I/O.
+
+mod mirror;
+mod names;
+mod note;
+mod outbox;
+mod quantity;
+mod requests;
+mod said;
+mod watch;
+
+pub use mirror::{Change, Mirror};
+pub use names::{ANNOTATION_PREFIX, KUSCALE_TOKEN_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE};
+pub use note::{Note, reference};
+pub use outbox::{Outbox, Reporter};
+pub use quantity::quantity;
+pub use requests::Requests;
+pub use said::Said;

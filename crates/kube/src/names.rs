@@ -1,0 +1,10 @@
+//! The names that users write in their manifests.
+
+/// The extended resource that reserves tokens.
+pub const TOKEN_RESOURCE: &str = "ration.dev/token";
+/// The same in manifests that were written for KuScale.
+pub const KUSCALE_TOKEN_RESOURCE: &str = "kuscale.com/token";
+/// The extended resource that reserves a part of a GPU.
+pub const SLOT_RESOURCE: &str = "ration.dev/gpu-slot";
+/// What the key of each of Ration's annotations starts with.
+pub const ANNOTATION_PREFIX: &str = "ration.dev/";
