@@ -14,9 +14,11 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
-use crate::Error;
+use crate::error::Error;
 use crate::tls::ClientTls;
 
+/// The collector's usual port.
+pub const DEFAULT_PORT: u16 = 7470;
 /// The time for connecting, and for an answer to a ping.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -123,17 +125,14 @@ impl std::str::FromStr for Url {
                 .find(|(scheme, _)| uri.scheme_str() == Some(scheme))?
                 .1;
             let port = if uri.authority()?.as_str().ends_with(uri.host()?) {
-                crate::DEFAULT_PORT
+                DEFAULT_PORT
             } else {
                 uri.port_u16()?
             };
             Some(Self { tls, host: uri.host()?.trim_matches(['[', ']']).to_owned(), port })
         });
         parsed.ok_or_else(|| {
-            Error(format!(
-                "{text:?} is not a URL such as https://collector:{}",
-                crate::DEFAULT_PORT
-            ))
+            Error(format!("{text:?} is not a URL such as https://collector:{DEFAULT_PORT}"))
         })
     }
 }

@@ -4,7 +4,7 @@ use tonic::Status;
 use tonic::codegen::http::{Extensions, HeaderMap};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::Error;
+use crate::error::Error;
 use crate::fleet::{Action, Identity};
 use crate::review::Reviewer;
 

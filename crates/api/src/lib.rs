@@ -3,6 +3,7 @@
 //! Each implements [`Fleet`], and gets the same API and the same metrics from it.
 
 mod dial;
+mod error;
 mod fleet;
 mod gate;
 mod listen;
@@ -14,7 +15,8 @@ mod service;
 mod systemd;
 mod tls;
 
-pub use dial::{Bearer, Connection, Url, dial, dial_tcp};
+pub use dial::{Bearer, Connection, DEFAULT_PORT, Url, dial, dial_tcp};
+pub use error::Error;
 pub use fleet::{Action, Fleet, Identity, NodeView};
 pub use gate::{Gate, certified_name};
 pub use listen::Listener;
@@ -24,11 +26,3 @@ pub use selector::Selector;
 pub use service::{LARGEST_REQUEST_BYTES, api_routes};
 pub use systemd::keep_systemd_informed;
 pub use tls::{ClientTls, ServerTls};
-
-/// The collector's usual port.
-pub const DEFAULT_PORT: u16 = 7470;
-
-/// A listener or a connection that cannot be set up. The message names the cause.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use crate::Error;
+use crate::error::Error;
 use crate::gate::ClientCertificate;
 use crate::tls::ServerTls;
 

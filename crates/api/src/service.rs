@@ -14,8 +14,9 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
+use crate::error::Error;
 use crate::fleet::{Action, Fleet, Identity};
-use crate::{Error, query};
+use crate::query;
 
 /// The limit on every request but an agent's report.
 pub const LARGEST_REQUEST_BYTES: usize = 64 << 10;

@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use crate::Error;
+use crate::error::Error;
 
 /// A server's certificate, and the authority that signs its clients' if they must have one.
 #[derive(Debug, Clone)]

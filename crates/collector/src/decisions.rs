@@ -1,22 +1,11 @@
-//! The loop behind placement and replicas: observe, hold until stable, plan, record, apply.
-//!
-//! Every replica runs it, so that one which becomes primary has nothing to catch up on.
+//! What the decision loop shares with the extender, the API and the metrics.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ration_api::{Error, Metric, label, write_all};
+use ration_api::{Metric, label, write_all};
 use ration_planner::{Cluster, Election, Signals};
-use tokio::time::MissedTickBehavior;
-
-use crate::kubernetes::Controller;
-use crate::nodes::Nodes;
-use crate::readings;
-
-/// As often as agents report.
-const EVERY: Duration = Duration::from_secs(1);
 
 #[rustfmt::skip]
 const PRIMARY: [Metric<bool>; 1] = [
@@ -78,28 +67,5 @@ impl Decisions {
             workloads.iter().map(|(labels, mean)| (labels.clone(), mean)).collect();
         write_all(&mut text, &WORKLOAD, &workloads);
         text
-    }
-}
-
-/// Returns only if a turn has failed, since old readings must not pass for fresh ones.
-pub(crate) async fn keep_deciding(
-    nodes: &Arc<Nodes>,
-    controller: Option<&Arc<Controller>>,
-) -> Error {
-    let mut turns = tokio::time::interval(EVERY);
-    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        turns.tick().await;
-        let (nodes, controller) = (Arc::clone(nodes), controller.cloned());
-        // In a large cluster a turn is long enough to hold queries up.
-        let turn = tokio::task::spawn_blocking(move || {
-            let readings = nodes.views().iter().map(readings::node).collect();
-            let now = nodes.decisions.now();
-            nodes.decisions.cluster.lock().observe(now, readings);
-            controller.inspect(|controller| controller.decide(now));
-        });
-        if let Err(error) = turn.await {
-            return Error(format!("cannot go on deciding: {error}"));
-        }
     }
 }

@@ -19,9 +19,9 @@ use ration_planner::{Rejection, priorities};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Settings;
 use crate::decisions::Decisions;
 use crate::kubernetes::TokenPod;
+use crate::settings::Settings;
 
 /// The scheduler's name to the API server too, so the cluster's own authority can serve for this.
 const SCHEDULER: &str = "system:kube-scheduler";

@@ -11,16 +11,13 @@ mod nodes;
 mod ranking;
 mod readings;
 mod reports;
+mod settings;
+mod turns;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ration_api::{
-    Error, Gate, LARGEST_REQUEST_BYTES, Listener, ServerTls, api_routes, metrics_route,
-};
+use ration_api::{Error, Gate, LARGEST_REQUEST_BYTES, Listener, api_routes, metrics_route};
 use ration_proto::v1::collector_service_server::{self, CollectorServiceServer};
 use ration_proto::v1::placement_service_server::{self, PlacementServiceServer};
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,42 +26,7 @@ use crate::kubernetes::Controller;
 use crate::nodes::Nodes;
 use crate::ranking::Ranking;
 use crate::reports::{LARGEST_REPORT_BYTES, Reports};
-
-/// How the collector is to run.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// Where agents, clients and Prometheus reach it.
-    pub listen: SocketAddr,
-    /// Its certificate. With a clients' authority, their certificates say who they are.
-    pub tls: Option<ServerTls>,
-    /// Whether Kubernetes says who callers are and what they may do.
-    pub kubernetes_auth: bool,
-    /// Whether anyone may do anything, which is for loopback alone.
-    pub no_auth: bool,
-    /// Whether an address other than loopback may go without TLS.
-    pub plaintext: bool,
-    /// How long a silent node stays listed.
-    pub drop_after: Duration,
-    /// The most nodes that it takes.
-    pub max_nodes: usize,
-    /// Where kube-scheduler reaches it, if anywhere.
-    pub extender_listen: Option<SocketAddr>,
-    /// The authority of the scheduler's certificate.
-    pub extender_client_ca: Option<PathBuf>,
-    /// The Lease in its own namespace that picks the primary. With none it writes nothing to Kubernetes.
-    pub lease: Option<String>,
-    /// How it scales workloads, if it does. That needs the Lease.
-    pub autoscaling: Option<Autoscaling>,
-}
-
-/// What the operator allows of scaling.
-#[derive(Debug, Clone, Copy)]
-pub struct Autoscaling {
-    /// Only say what would be done, whatever a workload asks.
-    pub dry_run: bool,
-    /// The largest maximum that a workload may state.
-    pub max_replicas: u32,
-}
+pub use crate::settings::{Autoscaling, Settings};
 
 async fn gate(settings: &Settings) -> Result<Gate, Error> {
     let by_certificate = settings.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
@@ -117,7 +79,7 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
             () = listener.serve(router) => {}
             () = nodes.keep_dropping_silent() => {}
             () = ration_api::keep_systemd_informed(async || true) => {}
-            error = decisions::keep_deciding(&nodes, controller.as_ref()) => return Err(error),
+            error = turns::keep_deciding(&nodes, controller.as_ref()) => return Err(error),
             _ = terminate.recv() => {}
             _ = tokio::signal::ctrl_c() => {}
         }

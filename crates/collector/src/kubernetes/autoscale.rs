@@ -13,7 +13,7 @@ use ration_planner::{Replicas, Scaler};
 use super::Crew;
 use super::workloads::{self, Workload};
 use super::writer::{Scaling, Writer};
-use crate::Autoscaling;
+use crate::settings::Autoscaling;
 
 /// The time before a change that has not taken effect is tried again.
 const RETRY: Duration = Duration::from_secs(5);

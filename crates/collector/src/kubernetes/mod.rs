@@ -20,8 +20,8 @@ use self::autoscale::Autoscaler;
 use self::lease::Candidate;
 pub(crate) use self::pods::TokenPod;
 use self::writer::Writer;
-use crate::Autoscaling;
 use crate::decisions::Decisions;
+use crate::settings::Autoscaling;
 
 /// A pod comes into this selection when it is bound, and leaves when its resources are free again.
 const ON_A_NODE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";

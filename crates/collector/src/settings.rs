@@ -1,0 +1,43 @@
+//! What the operator chooses.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ration_api::ServerTls;
+
+/// How the collector is to run.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Where agents, clients and Prometheus reach it.
+    pub listen: SocketAddr,
+    /// Its certificate. With a clients' authority, their certificates say who they are.
+    pub tls: Option<ServerTls>,
+    /// Whether Kubernetes says who callers are and what they may do.
+    pub kubernetes_auth: bool,
+    /// Whether anyone may do anything, which is for loopback alone.
+    pub no_auth: bool,
+    /// Whether an address other than loopback may go without TLS.
+    pub plaintext: bool,
+    /// How long a silent node stays listed.
+    pub drop_after: Duration,
+    /// The most nodes that it takes.
+    pub max_nodes: usize,
+    /// Where kube-scheduler reaches it, if anywhere.
+    pub extender_listen: Option<SocketAddr>,
+    /// The authority of the scheduler's certificate.
+    pub extender_client_ca: Option<PathBuf>,
+    /// The Lease in its own namespace that picks the primary. With none it writes nothing to Kubernetes.
+    pub lease: Option<String>,
+    /// How it scales workloads, if it does. That needs the Lease.
+    pub autoscaling: Option<Autoscaling>,
+}
+
+/// What the operator allows of scaling.
+#[derive(Debug, Clone, Copy)]
+pub struct Autoscaling {
+    /// Only say what would be done, whatever a workload asks.
+    pub dry_run: bool,
+    /// The largest maximum that a workload may state.
+    pub max_replicas: u32,
+}
