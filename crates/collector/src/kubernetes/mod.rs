@@ -12,32 +12,34 @@ use std::time::Duration;
 
 use kube::runtime::watcher;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use ration_api::{Error, label};
 use ration_kube::{Change, Mirror, Note};
 use ration_planner::{Replicas, Signals};
 
-use self::autoscale::Autoscaler;
+use self::autoscale::{Autoscaler, Crew};
 use self::lease::Candidate;
 pub(crate) use self::pods::TokenPod;
-use self::writer::Writer;
+use self::workloads::Workloads;
+use self::writer::{Write, Writer};
 use crate::decisions::Decisions;
 use crate::settings::Autoscaling;
 
 /// A pod comes into this selection when it is bound, and leaves when its resources are free again.
 const ON_A_NODE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
-/// The pods of one workload that are on nodes. What it wants is filled in by whoever knows.
-#[derive(Debug, Clone, Copy, Default)]
-struct Crew {
-    replicas: Replicas,
-    signals: Option<Signals>,
+/// What it takes to scale workloads.
+struct ScaleLoop {
+    workloads: Workloads,
+    autoscaler: Mutex<Autoscaler>,
+    writer: Writer,
 }
 
 pub(crate) struct Controller {
     decisions: Arc<Decisions>,
     candidate: Arc<Candidate>,
     pods: Mirror<TokenPod>,
-    autoscaler: Option<Autoscaler>,
+    scale_loop: Option<ScaleLoop>,
 }
 
 impl Controller {
@@ -58,8 +60,12 @@ impl Controller {
             Mirror::start(Api::all(client.clone()), on_a_node, TokenPod::of, move |change| {
                 keep_books(&books, &events, change);
             });
-        let autoscaler = autoscaling.map(|allowed| Autoscaler::start(&client, allowed, writer()));
-        Ok(Arc::new(Self { decisions: Arc::clone(decisions), candidate, pods, autoscaler }))
+        let scale_loop = autoscaling.map(|allowed| ScaleLoop {
+            workloads: Workloads::watch(&client, allowed.max_replicas),
+            autoscaler: Mutex::new(Autoscaler::new(allowed.dry_run)),
+            writer: writer(),
+        });
+        Ok(Arc::new(Self { decisions: Arc::clone(decisions), candidate, pods, scale_loop }))
     }
 
     /// One turn of the loop, after the nodes have been observed.
@@ -68,8 +74,10 @@ impl Controller {
         let labelled =
             crews.iter().filter_map(|(workload, crew)| Some((labels(workload)?, crew.signals?)));
         *self.decisions.workloads.lock() = labelled.collect();
-        if let Some(autoscaler) = &self.autoscaler {
-            autoscaler.decide(now, &crews);
+        if let Some(ScaleLoop { workloads, autoscaler, writer }) = &self.scale_loop {
+            let (opted_in, hpa_targets) = (workloads.opted_in(), workloads.hpa_targets());
+            let send = |write| writer.send(write);
+            autoscaler.lock().decide(now, &opted_in, hpa_targets.as_ref(), &crews, send);
         }
     }
 
@@ -122,7 +130,7 @@ fn keep_books(decisions: &Decisions, events: &Writer, change: Change<TokenPod>) 
                     ),
                     Err(why) => format!("Placed on {}, although it {}", pod.node, why.kind().1),
                 };
-                events.say(Note::normal(&pod.reference, "Placed", text).once_for(""));
+                events.send(Write::Note(Note::normal(&pod.reference, "Placed", text).once_for("")));
             }
             pod
         }

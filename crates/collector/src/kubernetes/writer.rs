@@ -28,6 +28,11 @@ pub(super) struct Scaling {
     pub(super) reason: String,
 }
 
+pub(super) enum Write {
+    Note(Note),
+    Scaling(Scaling),
+}
+
 /// Queues, so that a slow API server holds up no decision.
 pub(super) struct Writer {
     events: Outbox,
@@ -53,14 +58,13 @@ impl Writer {
         writer
     }
 
-    /// Whether the note is on its way.
-    pub(super) fn say(&self, note: Note) -> bool {
-        self.decisions.is_primary() && self.events.send(note)
-    }
-
-    /// Whether the change is on its way.
-    pub(super) fn scale(&self, scaling: Scaling) -> bool {
-        self.decisions.is_primary() && self.scalings.try_send(scaling).is_ok()
+    /// Whether it is on its way.
+    pub(super) fn send(&self, write: Write) -> bool {
+        self.decisions.is_primary()
+            && match write {
+                Write::Note(note) => self.events.send(note),
+                Write::Scaling(scaling) => self.scalings.try_send(scaling).is_ok(),
+            }
     }
 }
 
