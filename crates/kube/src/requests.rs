@@ -92,8 +92,7 @@ fn effective(spec: &PodSpec, amount: impl Fn(Resources) -> Option<f64>) -> f64 {
 
 /// An amount that covers the whole pod: its own, or its containers' if each that keeps running has one.
 fn for_all(spec: &PodSpec, amount: impl Fn(Resources) -> Option<f64>) -> Option<f64> {
-    let sidecars =
-        spec.init_containers.iter().flatten().filter(|each| each.restart_policy.is_some());
+    let sidecars = spec.init_containers.iter().flatten().filter(|each| is_sidecar(each));
     let running = spec.containers.iter().chain(sidecars);
     amount(spec.resources.as_ref())
         .or_else(|| running.map(|each| amount(each.resources.as_ref())).sum())
@@ -148,5 +147,18 @@ mod tests {
             json!({}),
         ];
         assert_eq!(seconds.map(allowed), [Some(3072.0), Some(2048.0), None]);
+    }
+
+    #[test]
+    fn only_an_init_container_that_always_restarts_is_a_sidecar() {
+        let counted = |policy: Option<&str>| {
+            let main = container(json!({"t": "1", "memory": "1Ki"}));
+            let mut init = main.clone();
+            init["restartPolicy"] = json!(policy);
+            let pod = requests(json!({"initContainers": [init], "containers": [main]}));
+            (pod.tokens, pod.memory_allowed)
+        };
+        assert_eq!(counted(Some("Always")), (2.0, Some(2048.0)));
+        assert_eq!([None, Some("Never"), Some("OnFailure")].map(counted), [(1.0, Some(1024.0)); 3]);
     }
 }
