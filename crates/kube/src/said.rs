@@ -3,25 +3,27 @@
 use std::collections::{HashMap, HashSet};
 
 /// A tenant who keeps changing an annotation cannot flood the API server through the agent.
-const MOST_PER_POD: usize = 32;
+/// Reasons are few and fixed, and each is counted apart, so that one cannot silence the others.
+const MOST_PER_REASON: usize = 32;
 
 /// What each pod's owner has been told.
 #[derive(Debug, Clone, Default)]
 pub struct Said {
-    /// By pod UID.
-    pods: HashMap<String, HashSet<String>>,
+    /// The messages, by pod UID and reason.
+    pods: HashMap<String, HashMap<&'static str, HashSet<String>>>,
 }
 
 impl Said {
     /// Whether this has yet to be said, and may be.
-    pub fn is_news(&self, uid: &str, _reason: &'static str, message: &str) -> bool {
-        let said = self.pods.get(uid);
-        said.is_none_or(|said| said.len() < MOST_PER_POD && !said.contains(message))
+    pub fn is_news(&self, uid: &str, reason: &'static str, message: &str) -> bool {
+        let said = self.pods.get(uid).and_then(|reasons| reasons.get(reason));
+        said.is_none_or(|said| said.len() < MOST_PER_REASON && !said.contains(message))
     }
 
     /// Takes note that it has been said.
-    pub fn record(&mut self, uid: &str, _reason: &'static str, message: &str) {
-        self.pods.entry(uid.to_owned()).or_default().insert(message.to_owned());
+    pub fn record(&mut self, uid: &str, reason: &'static str, message: &str) {
+        let reasons = self.pods.entry(uid.to_owned()).or_default();
+        reasons.entry(reason).or_default().insert(message.to_owned());
     }
 
     /// Forgets the pods whose UIDs are not `alive`.
@@ -57,5 +59,15 @@ mod tests {
         let sent = (0..1000).filter(|n| say(&mut said, "a", "InvalidAnnotation", &n.to_string()));
         assert_eq!(sent.count(), 32);
         assert!(say(&mut said, "b", "InvalidAnnotation", "0"));
+    }
+
+    #[test]
+    fn one_reason_does_not_crowd_out_another() {
+        let mut said = Said::default();
+        for pid in 0..40 {
+            say(&mut said, "a", "ShimBypassed", &format!("process {pid}"));
+        }
+        assert!(say(&mut said, "a", "Starved", "no CPU"));
+        assert!(say(&mut said, "a", "SteeringProblem", "process 0"));
     }
 }
