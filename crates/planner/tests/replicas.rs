@@ -74,6 +74,25 @@ fn released_annotations_are_read() {
 }
 
 #[test]
+fn a_wait_is_any_time_from_3_seconds_to_a_day() {
+    let seconds = |text: &str| {
+        let rules = parse(&format!("autoscale=true,max-replicas=5,grow-after={text}"));
+        rules.unwrap().ok().map(|rules| rules.grow_after.as_secs())
+    };
+    let zeros = "0".repeat(100);
+    for (unit, size) in [("s", 1), ("m", 60), ("h", 3600)] {
+        for count in [0, 1, 2, 3, 24, 25, 90, 1440, 1441, 86_400, 86_401] {
+            let expected = Some(count * size).filter(|wait| (3..=86_400).contains(wait));
+            assert_eq!(seconds(&format!("{count}{unit}")), expected);
+            assert_eq!(seconds(&format!("{zeros}{count}{unit}")), expected);
+        }
+    }
+    assert_eq!(["1m 30s", "0h 5m", "1d"].map(seconds), [90, 300, 86_400].map(Some));
+    let refused = ["2999ms", "24h 1ms", "1M", "-5s", "18446744073709551615s 1000000000ns"];
+    assert_eq!(refused.map(seconds), [None; 5]);
+}
+
+#[test]
 fn every_mistake_is_named() {
     let mistake = |text: &str| parse(text).unwrap().unwrap_err().to_string();
     for (wrong, expected) in [

@@ -15,6 +15,7 @@ mod share;
 mod solve;
 mod split;
 mod terms;
+mod time;
 
 pub use ewma::Ewma;
 pub use lane::{Lane, Reason, Resource, Sample};
@@ -23,3 +24,4 @@ pub use node::{HostLoad, Node};
 pub use pod::{Mode, Pod};
 pub use share::level;
 pub use terms::{Bounds, InvalidTerms, PolicyKind, Prices, Reservation, Terms};
+pub use time::parse_time;

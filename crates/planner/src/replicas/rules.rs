@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ration_policy::parse_time;
+
 const PREFIX: &str = "ration.dev/";
 /// In percent. Above 100 is of use for memory that is measured against a request.
 const THRESHOLDS: RangeInclusive<u32> = 1..=1000;
-/// In seconds. Reports come once a second, so a shorter wait would go by one or two.
-const WAITS: RangeInclusive<u32> = 3..=86_400;
+/// Reports come once a second, so a shorter wait would go by one or two.
+const WAITS: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_hours(24);
 
 /// A signal is low below the one ratio, and high above the other.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,9 +55,9 @@ fn whole(text: &str) -> Option<u32> {
     text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-fn seconds(text: &str) -> Option<u32> {
-    let units = [('s', 1), ('m', 60), ('h', 3600)];
-    units.into_iter().find_map(|(unit, size)| whole(text.strip_suffix(unit)?)?.checked_mul(size))
+/// Any number of zeros may come first, even more than `parse_time` has room for.
+fn time(text: &str) -> Option<Duration> {
+    parse_time(text).or_else(|_| parse_time(text.trim_start_matches('0'))).ok()
 }
 
 impl Reader<'_> {
@@ -102,11 +104,11 @@ impl Reader<'_> {
         Some(Band { low: f64::from(low) / 100.0, high: f64::from(high) / 100.0 })
     }
 
-    fn wait(&mut self, name: &str, default: u32) -> Option<Duration> {
-        let parse = |text: &str| seconds(text).filter(|n| WAITS.contains(n));
-        let wait =
-            self.read(name, Some(default), "a time from 3s to 24h, such as 90s or 5m", parse);
-        wait.map(|seconds| Duration::from_secs(seconds.into()))
+    fn wait(&mut self, name: &str, default_s: u64) -> Option<Duration> {
+        let default = Some(Duration::from_secs(default_s));
+        self.read(name, default, "a time from 3s to 24h, such as 90s or 5m", |text| {
+            time(text).filter(|wait| WAITS.contains(wait))
+        })
     }
 
     fn rules(&mut self, most_replicas: u32) -> Option<Rules> {
