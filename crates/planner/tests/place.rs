@@ -243,6 +243,77 @@ fn a_pod_is_counted_once_from_the_schedulers_choice_to_its_end() {
     assert_eq!(free(&cluster), "1100");
 }
 
+/// A node whose GPUs have these free slots, and whose report shows each of these pods: its slots,
+/// and the GPUs that it has opened. They are named by their places, and `ended` have been released.
+fn after_ending(free_slots: &[u32], pods: &[(u32, &[usize])], ended: &[usize]) -> Cluster {
+    let (mut reading, mut cluster) = (node("n", free_slots), Cluster::default());
+    for (place, (slots, opened)) in pods.iter().enumerate() {
+        let gpus = opened.iter().map(|gpu| (*gpu, Use::default())).collect();
+        reading.pods.push(PodReading { name: place.to_string(), gpus, ..Default::default() });
+        cluster.bind(&place.to_string(), "n", request(1.0, *slots));
+    }
+    cluster.observe(at(1), vec![reading]);
+    ended.iter().for_each(|place| cluster.release(&place.to_string()));
+    cluster
+}
+
+/// The most slots that a pod could get.
+fn most_slots(cluster: &Cluster) -> u32 {
+    (0..=32).rfind(|slots| best(cluster, &request(1.0, *slots)).is_ok()).unwrap()
+}
+
+#[test]
+fn an_ended_pods_slots_come_back_whether_or_not_it_opened_its_gpus() {
+    assert_eq!(most_slots(&after_ending(&[0], &[(8, &[])], &[0])), 8);
+    assert_eq!(most_slots(&after_ending(&[0, 0], &[(16, &[1])], &[0])), 16);
+    assert_eq!(most_slots(&after_ending(&[6, 0], &[(2, &[]), (8, &[])], &[1])), 14);
+    assert_eq!(most_slots(&after_ending(&[6, 0], &[(2, &[]), (8, &[])], &[0, 1])), 16);
+}
+
+#[test]
+fn an_ended_pod_gives_back_no_slot_of_a_neighbours() {
+    assert_eq!(most_slots(&after_ending(&[0, 4], &[(8, &[0]), (4, &[])], &[1])), 8);
+    assert_eq!(most_slots(&after_ending(&[0, 4], &[(4, &[]), (8, &[0])], &[0, 1])), 16);
+    // Its own were on a GPU that has since failed.
+    assert_eq!(most_slots(&after_ending(&[0], &[(8, &[0]), (4, &[])], &[1])), 0);
+}
+
+#[test]
+fn slots_that_may_have_been_on_either_gpu_come_back_on_the_fuller() {
+    let pods: [(u32, &[usize]); 3] = [(2, &[]), (2, &[]), (6, &[1])];
+    assert_eq!(most_slots(&after_ending(&[6, 0], &pods, &[0])), 6);
+}
+
+#[test]
+fn an_ended_pod_gives_back_the_tokens_that_its_node_had_booked() {
+    for (income, booked) in [(100.0, 400.0), (600.0, 600.0)] {
+        let mut reading = node("n", &[]);
+        reading.pods.push(PodReading {
+            name: "pod".into(),
+            reservation: income,
+            ..Default::default()
+        });
+        reading.reserved_tokens = 500.0 + booked;
+        let mut cluster = cluster(&[reading]);
+        cluster.bind("pod", "n", request(400.0, 0));
+        cluster.release("pod");
+        assert_eq!(best(&cluster, &request(1e6, 0)), Err(Rejection::Tokens { free: 600.0 }));
+    }
+}
+
+#[test]
+fn a_pod_that_takes_an_ended_ones_name_does_not_change_what_that_gives_back() {
+    let mut cluster =
+        cluster(&[running(running(node("n", &[8]), "db-0", 0.0, 0.0), "x", 0.0, 0.0)]);
+    cluster.bind("db-0", "n", request(400.0, 2));
+    cluster.release("db-0");
+    // The scheduler asks twice about each pod.
+    cluster.expect(at(60), "db-0", "n", request(700.0, 6));
+    cluster.release("db-0");
+    assert_eq!(best(&cluster, &request(1e6, 0)), Err(Rejection::Tokens { free: 700.0 }));
+    assert_eq!(most_slots(&cluster), 6);
+}
+
 #[test]
 fn a_stale_nodes_pods_give_no_signals() {
     let reading = running(node("a", &[8]), "pod", 100.0, 100.0);

@@ -106,7 +106,10 @@ impl Cluster {
     fn book(&mut self, pod: &str, home: &str, request: Request, stay: Stay) {
         let before = self.nodes.get(home).and_then(|node| node.bookings.get(pod));
         let here = before.filter(|booking| booking.stay != Stay::Left);
-        let booking = Booking { request, stay, turn: here.map_or(self.turns, |kept| kept.turn) };
+        let turn = here.map_or(self.turns, |kept| kept.turn);
+        let predecessor =
+            before.filter(|_| matches!(stay, Stay::Expected(_))).map(Booking::reported);
+        let booking = Booking { request, predecessor: predecessor.cloned(), stay, turn };
         self.turns += 1;
         self.release(pod);
         self.homes.insert(pod.to_owned(), home.to_owned());

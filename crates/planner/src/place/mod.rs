@@ -1,6 +1,7 @@
 //! Placement: which nodes can take a pod, and which of them is best.
 
 mod cluster;
+mod ended;
 mod mix;
 mod node;
 mod room;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ration_policy::Ewma;
 
 use super::Request;
+use super::ended::give_back;
 use super::mix::{History, Mix, Workloads};
 use super::room::{Gpu, Room};
 use crate::reading::{NodeReading, NodeState, PodReading};
@@ -28,9 +29,19 @@ pub(super) enum Stay {
 #[derive(Debug)]
 pub(super) struct Booking {
     pub(super) request: Request,
+    /// While the pod is only expected, what an earlier one of its name asked for, which a report may
+    /// still show.
+    pub(super) predecessor: Option<Request>,
     pub(super) stay: Stay,
     /// Later for each pod that comes to the node. Which GPU a pod gets depends on those before it.
     pub(super) turn: u64,
+}
+
+impl Booking {
+    /// The request of the pod that a report shows under this name.
+    pub(super) fn reported(&self) -> &Request {
+        self.predecessor.as_ref().unwrap_or(&self.request)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -117,14 +128,18 @@ impl Node {
     pub(super) fn settle(&mut self, workloads: &Workloads) {
         self.room = self.reading.as_ref().map(|reading| {
             let mut room = self.room_without_load(reading);
+            let (mut ended, mut staying) = (Vec::new(), Vec::new());
             for (name, (pod, history)) in &self.pods {
-                match self.bookings.get(name).filter(|booking| booking.stay == Stay::Left) {
-                    Some(booking) => give_back(&mut room, pod, booking.request.gpu_slots),
-                    None => {
-                        add_load(&mut room, pod, history, workloads.mix(self.workload_of(name)))
-                    }
+                let booking = self.bookings.get(name);
+                let holder = booking.map(|booking| (pod, booking.reported()));
+                if booking.is_some_and(|booking| booking.stay == Stay::Left) {
+                    ended.extend(holder);
+                } else {
+                    staying.extend(holder);
+                    add_load(&mut room, pod, history, workloads.mix(self.workload_of(name)));
                 }
             }
+            give_back(&mut room, ended, &staying);
             for Booking { request, .. } in self.unreported() {
                 room.admit(request, workloads.mix(&request.workload));
             }
@@ -170,19 +185,6 @@ fn add_load(room: &mut Room, pod: &PodReading, history: &History, known: Option<
     for (index, _) in &pod.gpus {
         if let Some(gpu) = room.gpus.get_mut(*index) {
             gpu.load += (mix.gpu / pod.gpus.len() as f64).min(100.0);
-        }
-    }
-}
-
-/// The scheduler tries waiting pods the moment that another ends, and may not again for minutes.
-fn give_back(room: &mut Room, pod: &PodReading, mut slots: u32) {
-    room.free_tokens += pod.reservation;
-    room.free_memory_bytes = room.free_memory_bytes.saturating_add(pod.memory_bytes.unwrap_or(0));
-    for (index, _) in &pod.gpus {
-        if let Some(gpu) = room.gpus.get_mut(*index) {
-            let freed = slots.min(gpu.slots - gpu.free_slots);
-            gpu.free_slots += freed;
-            slots -= freed;
         }
     }
 }
