@@ -17,6 +17,7 @@ mod solve;
 mod split;
 pub mod stall;
 mod terms;
+mod time;
 mod units;
 
 pub use account::Ledger;
@@ -27,4 +28,5 @@ pub use pod::{CPU_LANE, Mode, Pod};
 pub use share::level;
 pub use slots::{FreeSlots, Packing};
 pub use terms::{Bounds, InvalidTerms, NodeTerms, PolicyKind, Prices, Reservation, Terms};
+pub use time::parse_time;
 pub use units::{Percent, Price, TokenRate, Tokens};
