@@ -1,42 +1,27 @@
 //! The node agent: finds pods, samples, decides, applies, stores and serves.
 //!
-//! One thread, in `steering`, owns every pod and runs the ticks. Everything else sends it work to do
-//! between them, so that no client or disk can hold a tick up. [`Agent`] is the way in.
+//! Imports go one way: `daemon`, `api`, `sources`, `runtime`, then `host` and `engine`, which know
+//! nothing of each other, then `config` and `model`.
 
-mod admission;
-mod agent;
-mod cgroup;
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "see clippy.toml")]
+
+mod api;
 mod config;
-mod counter;
 mod daemon;
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
 mod engine;
-mod error;
-mod gpu;
-mod guard;
-mod health;
-mod kubernetes;
-mod managed;
-mod meter;
-mod metrics;
-mod readings;
-mod record;
-mod recording;
-mod service;
-mod socket;
-mod steering;
-mod store;
-mod time;
-mod uplink;
-mod view;
+mod host;
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
+mod model;
+mod runtime;
+mod sources;
 
-pub use admission::{Caller, resolve_terms};
-pub use agent::Agent;
-pub use cgroup::{describe_cgroups, probe_cgroup};
+pub use api::recording::Recording;
+pub use api::{Standalone, resolve_terms};
 pub use config::{Config, DEFAULT_SOCKET, EXAMPLE_CONFIG};
 pub use daemon::serve;
-pub use error::{Error, ErrorKind};
-pub use gpu::{describe_gpus, install_file, loadable_temp_dir};
-pub use guard::{GUARD_COMMAND, guard};
-pub use kubernetes::free_all_nodes;
-pub use recording::Recording;
-pub use time::parse_time;
+pub use host::cgroup::{describe_cgroups, probe_cgroup};
+pub use host::gpu::{describe_gpus, install_file, loadable_temp_dir};
+pub use host::guard::{GUARD_COMMAND, guard};
+pub use model::{Error, ErrorKind};
+pub use sources::kubernetes::free_all_nodes;

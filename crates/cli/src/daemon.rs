@@ -74,7 +74,7 @@ fn report(mut mistakes: Vec<String>) -> anyhow::Error {
 pub fn run(args: &Args) -> Result<()> {
     let config = args.load().map_err(report)?;
     start_logging();
-    Ok(ration_agent::serve(config, || args.load())?)
+    Ok(ration_agent::serve(config, &|| args.load())?)
 }
 
 pub fn guard(args: &GuardArgs) -> Result<()> {

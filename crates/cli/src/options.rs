@@ -158,7 +158,7 @@ pub fn absolute(path: &Path) -> Result<String> {
 pub fn time(text: &str) -> Result<Duration, String> {
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => return ration_agent::parse_time(text),
+        Err(_) => return ration_policy::parse_time(text),
     };
     parsed.ok_or_else(|| "expected a time such as 100ms, 2s or 5m".to_owned())
 }

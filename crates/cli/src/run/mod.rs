@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use ration_agent::{Agent, Caller, ErrorKind};
+use ration_agent::{ErrorKind, Standalone};
 use ration_proto::v1;
 
 use self::launcher::Launcher;
@@ -60,7 +60,7 @@ enum Steerer {
     /// The node's agent, which may be restarted while the command runs.
     Node(Box<Server>),
     /// This process. With it goes the reason, if there is an agent that it could not use.
-    Own(Box<Agent>, Option<Unreachable>),
+    Own(Standalone, Option<Unreachable>),
 }
 
 impl Steerer {
@@ -70,7 +70,7 @@ impl Steerer {
             Err(error) if !server.is_named() => Some(error).filter(|error| !error.is_absent()),
             _ => return Ok(Self::Node(Box::new(server.clone()))),
         };
-        Ok(Self::Own(Box::new(Agent::ephemeral()?), closed))
+        Ok(Self::Own(Standalone::start()?, closed))
     }
 
     fn start(&self, request: v1::StartPodRequest) -> Result<v1::StartPodResponse> {
@@ -80,13 +80,7 @@ impl Steerer {
                 .and_then(|client| client.call(client.agent().start_pod(request))),
             // A pod that is alone has nobody to be overbooked against.
             Self::Own(agent, closed) => {
-                match (
-                    agent.start_pod(
-                        &v1::StartPodRequest { force: true, ..request },
-                        Caller::myself(),
-                    ),
-                    closed,
-                ) {
+                match (agent.start_pod(&v1::StartPodRequest { force: true, ..request }), closed) {
                     (Err(error), Some(closed)) if error.kind() == ErrorKind::Denied => {
                         bail!("{closed}")
                     }
@@ -102,7 +96,7 @@ impl Steerer {
             Self::Node(server) => server
                 .connect_agent()
                 .and_then(|client| client.call(client.agent().remove_pods(request))),
-            Self::Own(agent, _) => Ok(agent.remove(&request, Caller::myself())?),
+            Self::Own(agent, _) => Ok(agent.remove(&request)?),
         }
     }
 }

@@ -20,7 +20,8 @@ fn event_reasons() {
     let mut today = pinned("events.txt");
     today.retain(|line| {
         let (sender, reason) = line.split_once(": ").unwrap();
-        code(&in_repository(sender).join("src")).contains(&format!("\"{reason}\""))
+        let dir = if sender == "collector" { "crates/collector" } else { sender };
+        code(&in_repository(dir).join("src")).contains(&format!("\"{reason}\""))
     });
     assert_holds("events.txt", &today);
 }

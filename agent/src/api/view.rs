@@ -1,0 +1,197 @@
+//! The node and its pods as the API shows them.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use ration_api::NodeView;
+use ration_policy::{CPU_LANE, Lane, Mode, Packing, Percent, Reason, TokenRate};
+use ration_proto::v1;
+
+use crate::host::{cgroup, load};
+use crate::model::{Device, GpuSource, Meter, PodView, Problem, Result, Snapshot};
+use crate::runtime::{Handle, Overview};
+
+/// What it takes to know of the node to show its pods.
+pub(super) struct Viewer<'a> {
+    node: &'a str,
+    gpus: Vec<Device>,
+    slots_per_gpu: u32,
+}
+
+/// Every pod, without its memory.
+pub(super) fn pods(handle: &Handle) -> Result<Vec<v1::Pod>> {
+    let viewer = Viewer::of(handle);
+    Ok(handle.look()?.node.pods.iter().map(|pod| viewer.pod(pod)).collect())
+}
+
+pub(super) fn node(handle: &Handle) -> Result<NodeView> {
+    let Overview { node, ended, cpu_usage } = handle.look()?;
+    let (config, viewer) = (handle.config(), Viewer::of(handle));
+    let (memory_bytes, memory_available_bytes) = load::memory();
+    let shown = v1::Node {
+        name: handle.node_name().to_owned(),
+        cpu_percent: node.cpu.0,
+        gpus: gpus(handle, &node),
+        tokens: node.tokens.0,
+        reserved_tokens: node
+            .pods
+            .iter()
+            .fold(TokenRate::ZERO, |sum, pod| sum + pod.spec.booked())
+            .0,
+        pods: node.pods.len().try_into().unwrap_or(u32::MAX),
+        observe_only: config.observe,
+        agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+        problems: node.problems.clone(),
+        cpu_usage_percent: cpu_usage.0.round(),
+        memory_bytes,
+        memory_available_bytes,
+        stale: false,
+        report_age_seconds: 0.0,
+        cpu_price: config.prices().cpu().0,
+        gpu_price: config.prices().gpu().0,
+        spreads_slots: config.node.gpu_packing == Packing::Spread,
+    };
+    let pods = node.pods.iter().map(|pod| v1::Pod {
+        memory_bytes: cgroup::working_set(pod.spec.cgroup.dir()),
+        ..viewer.pod(pod)
+    });
+    let ended = ended.iter().map(|ended| v1::Pod {
+        state: "ended".to_owned(),
+        end_time_unix_seconds: ended
+            .0
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .ok()
+            .map(|it| it.as_secs_f64()),
+        ..viewer.pod(&ended.1)
+    });
+    Ok(NodeView {
+        node: shown.into(),
+        pods: pods.collect(),
+        ended: ended.collect(),
+        age: Duration::ZERO,
+        stale: false,
+    })
+}
+
+#[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a small count")]
+fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
+    let config = handle.config();
+    let ids: BTreeSet<&String> = node.gpus.iter().map(|gpu| &gpu.uuid).chain(&node.sold).collect();
+    let describe = |id: &String| {
+        let (device, load) = (node.gpus.iter().find(|gpu| gpu.uuid == *id), handle.gpus().load(id));
+        let sold = node.sold.contains(id);
+        let slots = if sold && config.kubernetes.sells_slots() { config.node.gpu_slots } else { 0 };
+        let held: f64 = node.pods.iter().filter_map(|pod| pod.spec.shim()?.grant(id)?.share).sum();
+        v1::Gpu {
+            id: id.clone(),
+            healthy: device.is_none_or(|device| device.healthy),
+            sold,
+            usage_percent: load.and_then(|load| load.usage_percent),
+            memory_bytes: device.map(|device| device.memory_bytes),
+            memory_free_bytes: load.map(|load| load.memory_free_bytes),
+            slots,
+            free_slots: (f64::from(slots) * (1.0 - held)).round() as u32,
+        }
+    };
+    ids.into_iter().map(describe).collect()
+}
+
+impl<'a> Viewer<'a> {
+    pub(super) fn of(handle: &'a Handle) -> Self {
+        let slots_per_gpu = handle.config().node.gpu_slots;
+        Self { node: handle.node_name(), gpus: handle.gpus().devices(), slots_per_gpu }
+    }
+
+    fn needed_slots(&self, gpu: &Meter) -> u32 {
+        let device = self.gpus.iter().find(|device| device.uuid == gpu.id);
+        let whole = device.map_or(u64::MAX, |device| device.memory_bytes);
+        let slots = gpu.most_memory_bytes.div_ceil((whole / u64::from(self.slots_per_gpu)).max(1));
+        u32::try_from(slots).unwrap_or(u32::MAX).clamp(1, self.slots_per_gpu)
+    }
+
+    pub(super) fn pod(
+        &self,
+        PodView { spec, ledger, age, problems, steering, .. }: &PodView,
+    ) -> v1::Pod {
+        let (namespace, name) = spec.name.split_once('/').unwrap_or(("", &spec.name));
+        let waiting = v1::Pod {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            node: self.node.to_owned(),
+            reservation: spec.income().get(),
+            original_reservation: spec.terms.reservation.get(),
+            policy: spec.terms.policy.name().to_owned(),
+            state: "waiting".to_owned(),
+            queue_tokens: ledger.queue.0,
+            bank_tokens: spec.terms_in_force().bank_tokens().0,
+            earned_tokens: ledger.earned.0,
+            paid_tokens: ledger.paid.0,
+            used_tokens: ledger.used.0,
+            age_seconds: age.as_secs_f64(),
+            cgroup: spec.cgroup.dir().display().to_string(),
+            labels: spec.kubernetes().map(|pod| pod.labels.clone()).unwrap_or_default(),
+            ..v1::Pod::default()
+        };
+        let Some(steering) = steering else { return waiting };
+        let cpu_backend = if spec.cgroup.is_v2() { "cgroup-v2" } else { "cgroup-v1" };
+        let gpu_backend = match &spec.gpu {
+            Some(GpuSource::Files { .. }) => "files",
+            Some(GpuSource::Gemini { format, .. }) => format.name(),
+            Some(GpuSource::Shim(_)) if steering.mode != Mode::Observed => "shim",
+            _ => "nvml",
+        };
+        let gpus = &steering.resources[1..];
+        v1::Pod {
+            state: match steering.mode {
+                Mode::Steered => "steered",
+                Mode::Paused => "paused",
+                Mode::Observed => "observed",
+            }
+            .to_owned(),
+            cpu: Some(resource(&steering.resources[CPU_LANE], cpu_backend)),
+            gpus: gpus.iter().map(|gpu| resource(gpu, gpu_backend)).collect(),
+            writes: steering.writes.done,
+            repairs: steering.writes.repairs,
+            failed_writes: steering.writes.failed,
+            problems: problems.iter().map(Problem::to_string).collect(),
+            starved: problems.contains(&Problem::Starved),
+            shim_bypassed: problems.iter().any(|problem| matches!(problem, Problem::Bypass(_))),
+            needed_tokens: steering.needed_tokens.0.ceil().max(1.0),
+            needed_gpu_slots: gpus.iter().map(|(gpu, _)| self.needed_slots(gpu)).sum(),
+            ..waiting
+        }
+    }
+}
+
+fn resource((meter, lane): &(Meter, Lane), backend: &str) -> v1::Resource {
+    // An average that decays for ever would show as 1e-40, not as 0.
+    let tidy = |Percent(percent)| (percent * 1000.0).round() / 1000.0;
+    v1::Resource {
+        id: meter.id.clone(),
+        backend: backend.to_owned(),
+        price: lane.price().0,
+        usage_percent: tidy(lane.usage()),
+        demand_percent: tidy(lane.demand()),
+        limit_percent: tidy(lane.limit()),
+        floor_percent: tidy(lane.floor()),
+        ceiling_percent: tidy(lane.ceiling()),
+        throttled_percent: lane.stall().map(|stall| tidy(Percent::WHOLE * stall)),
+        used_seconds: meter.used.sum().as_secs_f64(),
+        throttled_seconds: meter.throttled.last().map(|_| meter.throttled.sum().as_secs_f64()),
+        memory_bytes: meter.memory_bytes,
+        memory_cap_bytes: meter.memory_cap_bytes,
+        reason: match lane.reason() {
+            Reason::Resting => "resting",
+            Reason::Open => "open",
+            Reason::Floor => "floor",
+            Reason::Demand => "demand",
+            Reason::Budget => "budget",
+            Reason::Debt => "debt",
+            Reason::Ceiling => "ceiling",
+            Reason::NodeShare => "node-share",
+            Reason::Policy => "policy",
+            Reason::Unenforced => "unenforced",
+        }
+        .to_owned(),
+    }
+}

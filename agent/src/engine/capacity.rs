@@ -1,0 +1,87 @@
+//! What the node sells, and whether a pod fits.
+
+use std::collections::BTreeSet;
+
+use ration_policy::{Percent, TokenRate};
+
+use super::Engine;
+use crate::model::{Device, ErrorKind, NodeFacts, Result, Spec};
+
+pub(super) struct Machine {
+    /// The cores that the agent may run on.
+    pub(super) cores: f64,
+    pub(super) gpus: Vec<Device>,
+    /// NVIDIA's plugin sells the GPUs from the moment that it listens, before the Node object says so.
+    pub(super) nvidia_listens: bool,
+}
+
+impl Engine {
+    fn facts(&self) -> NodeFacts {
+        self.marks.node.filter(|_| self.config.kubernetes.enabled).unwrap_or_default()
+    }
+
+    pub(super) fn cpu(&self) -> Percent {
+        self.config.cpu(self.facts().allocatable_cores.unwrap_or(self.machine.cores))
+    }
+
+    /// Sizes the node by the settings and by what is known of it, and steers by that at once.
+    pub(super) fn fit_node(&mut self) {
+        let (cpu, node) = (self.cpu(), &mut self.node);
+        let before = (node.cpu(), node.prices(), node.interval());
+        node.set_cpu(cpu);
+        node.set_prices(self.config.prices());
+        node.set_interval(self.config.interval);
+        if before != (node.cpu(), node.prices(), node.interval()) {
+            self.pods.running().for_each(|it| it.pod.follow(&self.node));
+            self.reshare();
+        }
+    }
+
+    pub(super) fn offered_gpus(&self) -> impl Iterator<Item = &Device> {
+        let are_ours = !self.facts().gpus_sold_elsewhere && !self.machine.nvidia_listens;
+        let most = if self.config.kubernetes.sells_first_gpu_only() { 1 } else { usize::MAX };
+        self.machine.gpus.iter().filter(move |gpu| are_ours && !gpu.mig).take(most)
+    }
+
+    /// The GPUs that the node sells with these pods on it. Those that a shim opens add none.
+    pub(super) fn sold_gpus<'a>(
+        &'a self,
+        pods: impl Iterator<Item = &'a Spec>,
+    ) -> BTreeSet<&'a str> {
+        let healthy = self.offered_gpus().filter(|gpu| gpu.healthy).map(|gpu| gpu.uuid.as_str());
+        healthy.chain(pods.filter_map(|pod| pod.gpu.as_ref()?.gpu())).collect()
+    }
+
+    pub(super) fn tokens<'a>(&'a self, pods: impl Iterator<Item = &'a Spec>) -> TokenRate {
+        let gpus = Percent::WHOLE * self.sold_gpus(pods).len() as f64;
+        self.node.prices().cost(self.cpu(), gpus) * self.config.node.overcommit
+    }
+
+    /// Refuses unless `pod` fits beside all that have another name.
+    pub(super) fn check_room(&self, pod: &Spec) -> Result<()> {
+        let others = self.pods.specs().filter(|other| other.name != pod.name);
+        let tokens = self.tokens(others.clone().chain([pod]));
+        let free = tokens - others.map(Spec::booked).sum();
+        if pod.booked() <= free + TokenRate(1e-9) {
+            return Ok(());
+        }
+        let (asked, free) = (pod.income(), free.max(TokenRate::ZERO));
+        Err(ErrorKind::Exhausted.because(format!(
+            "{asked} tokens do not fit: {free:.0} of this node's {tokens:.0} are free (--force books past them)"
+        )))
+    }
+
+    /// Refuses an income that the lowest limit of the pod's GPU would take all of.
+    pub(super) fn check_affordable(&self, pod: &Spec) -> Result<()> {
+        let Some(source) = pod.gpu.as_ref().filter(|source| source.gpu().is_some()) else {
+            return Ok(());
+        };
+        let (lowest, least) = (source.lowest(), source.lowest() * self.node.prices().gpu());
+        if pod.income().rate() > least {
+            return Ok(());
+        }
+        Err(ErrorKind::Invalid.because(format!(
+            "this GPU's limit cannot go below {lowest}%, so the pod needs more than {least} tokens"
+        )))
+    }
+}

@@ -1,0 +1,264 @@
+//! One command at a time: it is checked, then stored, and only then put into effect and answered.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ration_policy::Terms;
+use tracing::Level;
+
+use super::Engine;
+use super::messages::{Effect, Step, Ticket};
+use crate::model::{
+    Answer, Change, Command, Error, ErrorKind, Found, Marks, Monotonic, NewPod, Origin, PodId,
+    PodView, Record, Result, State,
+};
+
+/// How often queues are stored. A crash costs a pod at most this much of its savings.
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
+
+/// What the command under way is waiting for.
+pub(super) enum Stage {
+    /// A new pod's files.
+    Admitting(Box<NewPod>),
+    /// The files of the pods that wait.
+    Reopening,
+    /// The store that must come before the first write to these pods.
+    Arriving(Vec<(PodId, Record, Found)>),
+    /// Their first readings.
+    Starting(Vec<PodId>),
+    /// The store of a change.
+    Changing(PodId, Box<Change>),
+    /// The writes that put it into effect.
+    Applying(Vec<PodId>),
+    /// The store that marks these pods as leaving, and these UIDs as removed.
+    Marking { pods: Vec<PodId>, uids: Vec<String>, must_store: bool },
+    /// Their last readings.
+    Parting(Vec<PodId>),
+    /// Their release.
+    Releasing(Vec<PodView>),
+    /// The store of the state as it stands.
+    Saving(Answer),
+    /// The same after a store that failed, since the file may hold the refused change all the same.
+    Undoing(Error),
+}
+
+pub(super) struct Commands {
+    queue: VecDeque<(Option<Ticket>, Command)>,
+    ticket: Option<Ticket>,
+    pub(super) stage: Option<Stage>,
+    next_checkpoint: Monotonic,
+    /// The marks in the file, if it is known to list no pod. An idle node's file is not rewritten.
+    stored_alone: Option<Marks>,
+    cannot_store: bool,
+}
+
+impl Commands {
+    pub(super) fn new(now: Monotonic) -> Self {
+        Self {
+            queue: VecDeque::new(),
+            ticket: None,
+            stage: None,
+            next_checkpoint: Monotonic(now.0 + CHECKPOINT_EVERY),
+            stored_alone: None,
+            cannot_store: false,
+        }
+    }
+
+    pub(super) fn hasten_checkpoint(&mut self) {
+        self.next_checkpoint = Monotonic::default();
+    }
+}
+
+impl Engine {
+    pub(super) fn queue(&mut self, ticket: Option<Ticket>, command: Command) {
+        self.commands.queue.push_back((ticket, command));
+        self.begin_next();
+    }
+
+    pub(super) fn queue_chores(&mut self) {
+        let has_waiting = self.pods.waiting().next().is_some();
+        let chores = [
+            (Command::TakeUp, has_waiting || self.problems.contains_key("recovery")),
+            (Command::Checkpoint, self.turn.now >= self.commands.next_checkpoint),
+        ];
+        for (chore, is_due) in chores {
+            if is_due && !self.commands.queue.iter().any(|(_, queued)| *queued == chore) {
+                self.queue(None, chore);
+            }
+        }
+    }
+
+    fn begin_next(&mut self) {
+        while self.commands.stage.is_none()
+            && let Some((ticket, command)) = self.commands.queue.pop_front()
+        {
+            self.commands.ticket = ticket;
+            let stage = match command {
+                Command::Add(new) => self.begin_add(new),
+                Command::TakeUp => Ok(self.begin_take_up()),
+                Command::Change(name, change) => self.begin_change(&name, change),
+                Command::Remove(removal) => self.begin_removal(&removal),
+                Command::Checkpoint => {
+                    self.commands.next_checkpoint = Monotonic(self.turn.now.0 + CHECKPOINT_EVERY);
+                    Ok(self.begin_checkpoint())
+                }
+            };
+            self.commands.stage = stage.map_err(|refusal| self.answer(Err(refusal))).ok();
+        }
+    }
+
+    /// Waits for the next stage of the command, or with an answer or a refusal ends it.
+    fn advance(&mut self, next: std::result::Result<Stage, Result<Answer>>) {
+        self.commands.stage = next.map_err(|answer| self.answer(answer)).ok();
+        self.begin_next();
+    }
+
+    /// The guard has the pods as they stand before anyone hears of them.
+    fn answer(&mut self, answer: Result<Answer>) {
+        self.update_guard();
+        if let Some(ticket) = self.commands.ticket.take() {
+            self.turn.push(Effect::Reply(ticket, answer));
+        }
+    }
+
+    /// Goes on to `stage` as soon as the reads and writes so far are done.
+    pub(super) fn then(&mut self, stage: Stage) -> Stage {
+        self.turn.push(Effect::Then(Step::Command));
+        stage
+    }
+
+    pub(super) fn state(&self) -> State {
+        self.pods.state(self.turn.now, self.marks.clone(), |_| false)
+    }
+
+    pub(super) fn store(&mut self, state: State, stage: Stage) -> Stage {
+        let is_alone = state.pods.is_empty() && state.leaving.is_empty();
+        let alone = is_alone.then(|| state.marks.clone());
+        let is_there = is_alone && alone == self.commands.stored_alone;
+        self.commands.stored_alone = alone;
+        self.turn.push(if is_there { Effect::Then(Step::Command) } else { Effect::Store(state) });
+        stage
+    }
+
+    pub(super) fn undo(&mut self, refusal: Error) -> Stage {
+        self.store(self.state(), Stage::Undoing(refusal))
+    }
+
+    pub(super) fn opened(&mut self, found: Vec<(PodId, Result<Found>)>) {
+        let next = match self.commands.stage.take() {
+            Some(Stage::Admitting(new)) => self.admit(*new, found).map_err(Err),
+            _ => Ok(self.take_up(found)),
+        };
+        self.advance(next);
+    }
+
+    pub(super) fn released(&mut self, outcomes: Vec<(PodId, Result<Vec<String>>)>) {
+        if let Some(Stage::Releasing(last_seen)) = self.commands.stage.take() {
+            let next = self.forget(last_seen, outcomes);
+            self.advance(Ok(next));
+        }
+    }
+
+    pub(super) fn go_on(&mut self) {
+        self.stored(Ok(()));
+    }
+
+    /// Takes the `outcome` of the store that the stage waited for. One that needed none has succeeded.
+    pub(super) fn stored(&mut self, outcome: Result<()>) {
+        let Some(stage) = self.commands.stage.take() else { return };
+        self.commands.stored_alone.take_if(|_| outcome.is_err());
+        let next = match (stage, outcome) {
+            (Stage::Arriving(pods), outcome) => Ok(self.arrive(pods, outcome)),
+            (Stage::Starting(pods), _) => Ok(self.start(pods)),
+            (Stage::Changing(id, change), Ok(())) => self.change(id, &change).map_err(Err),
+            (Stage::Changing(..) | Stage::Marking { must_store: true, .. }, Err(error)) => {
+                Ok(self.undo(error))
+            }
+            (Stage::Applying(ids), _) => {
+                let shown = self.pods.all().filter(|(id, _)| ids.binary_search(id).is_ok());
+                let pods = shown.map(|(id, pod)| pod.view(id, self.turn.now)).collect();
+                Err(Ok(Answer { pods, ..Answer::default() }))
+            }
+            (Stage::Marking { pods, uids, .. }, _) => Ok(self.read_last(pods, uids)),
+            (Stage::Parting(pods), _) => Ok(self.release(&pods)),
+            (Stage::Saving(mut answer), outcome) => {
+                self.note_storing(&outcome);
+                answer.warnings.extend(outcome.err().map(|error| error.to_string()));
+                Err(Ok(answer))
+            }
+            (Stage::Undoing(refusal), _) => Err(Err(refusal)),
+            (other @ (Stage::Admitting(_) | Stage::Reopening | Stage::Releasing(_)), _) => {
+                Ok(other)
+            }
+        };
+        self.advance(next);
+    }
+
+    fn note_storing(&mut self, outcome: &Result<()>) {
+        match (std::mem::replace(&mut self.commands.cannot_store, outcome.is_err()), outcome) {
+            (false, Err(error)) => {
+                let text = format!("{error}; steering goes on, but changes are refused");
+                self.turn.log(Level::WARN, None, text);
+            }
+            (true, Ok(())) => self.turn.log(Level::INFO, None, "the state can be stored again"),
+            _ => {}
+        }
+    }
+
+    fn begin_change(&mut self, name: &str, change: Box<Change>) -> Result<Stage> {
+        let (id, pod) = self.pods.named(name).ok_or_else(|| Error::unknown_pod(name))?;
+        let (before, mut state) = (&pod.record().spec, self.state());
+        let mut records = state.pods.iter_mut().chain(&mut state.leaving);
+        let after =
+            records.find(|it| it.spec.name == name).ok_or_else(|| Error::unknown_pod(name))?;
+        make(&change, after, &mut state.marks);
+        match *change {
+            Change::Reserve { force, .. } => {
+                self.check_affordable(&after.spec)?;
+                if after.spec.booked() > before.booked() && !force {
+                    self.check_room(&after.spec)?;
+                }
+            }
+            Change::Pause(false) if before.is_paused_by_annotation() => {
+                let why = format!("{name} stays paused by its ration.dev/pause annotation");
+                return Err(ErrorKind::Failed.because(why));
+            }
+            Change::Pause(_) | Change::Revise(..) => {}
+        }
+        Ok(self.store(state, Stage::Changing(id, change)))
+    }
+
+    fn change(&mut self, id: PodId, change: &Change) -> Result<Stage> {
+        let ended = || ErrorKind::NotFound.because("the pod has ended");
+        make(change, self.pods.get(id).ok_or_else(ended)?.record_mut(), &mut self.marks);
+        if let Some(pod) = self.pods.running_one(id) {
+            pod.follow_spec(self.config.observe, &mut self.turn);
+        }
+        self.reshare();
+        Ok(self.then(Stage::Applying(vec![id])))
+    }
+}
+
+/// Makes a change: first to what is to be stored, and then to the pod itself.
+fn make(change: &Change, record: &mut Record, marks: &mut Marks) {
+    let owed_a_limit = record.owed_limit().is_some();
+    let spec = Arc::make_mut(&mut record.spec);
+    match change {
+        Change::Pause(paused) => spec.paused = *paused,
+        Change::Reserve { reservation, .. } => {
+            spec.reserved = *reservation;
+            if let Some(uid) = spec.uid() {
+                marks.reserved.remove(uid);
+                marks.reserved.extend(reservation.map(|reserved| (uid.to_owned(), reserved)));
+            }
+        }
+        Change::Revise(terms, pod) => {
+            spec.terms = Terms { reservation: spec.terms.reservation, ..terms.clone() };
+            spec.origin = Origin::Kubernetes(pod.clone());
+        }
+    }
+    if let Some(hold) = &mut record.hold {
+        hold.limit_lingers = owed_a_limit && spec.cpu_left_alone();
+    }
+}

@@ -1,0 +1,176 @@
+//! The node as a state machine: inputs in, effects out. No I/O, no clock and no thread.
+//!
+//! `tick` steers the running pods. `commands` takes one change at a time through checking, storing and
+//! applying, with `arrival` and `removal` for the two ends of a pod's life.
+
+mod arrival;
+mod capacity;
+mod commands;
+mod messages;
+mod pods;
+mod removal;
+mod running;
+#[cfg(test)]
+pub(crate) mod tests;
+mod tick;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ration_policy::{Node, Percent};
+use tracing::Level;
+
+use self::capacity::Machine;
+use self::commands::Commands;
+pub(crate) use self::messages::{Effect, Input, Ticket};
+use self::messages::{Step, Turn};
+use self::pods::{Lifecycle, Pods};
+use crate::config::Config;
+use crate::model::{
+    Device, Error, Fallback, Marks, Monotonic, Notice, PodView, Result, Snapshot, State,
+};
+
+pub(crate) struct Engine {
+    config: Arc<Config>,
+    machine: Machine,
+    node: Node,
+    pods: Pods,
+    marks: Marks,
+    commands: Commands,
+    /// What keeps the agent from being ready, by subject.
+    problems: BTreeMap<&'static str, String>,
+    /// The GPUs' ids. A lane names its GPU by its place here.
+    gpu_ids: Vec<String>,
+    last_tick: Monotonic,
+    last_read_back: Monotonic,
+    /// The own limits of the pods that are being released, which the guard gives them if the agent dies.
+    parting: Vec<Fallback>,
+    /// Whether the guard's plan may be out of date.
+    plan_is_stale: bool,
+    turn: Turn,
+}
+
+impl Engine {
+    /// An engine on a machine with these `cores` and `gpus`. The pods of `state` wait to be taken up.
+    pub(crate) fn new(
+        now: Monotonic,
+        config: Arc<Config>,
+        cores: f64,
+        gpus: Vec<Device>,
+        state: State,
+    ) -> Self {
+        let mut pods = Pods::default();
+        let waiting = state.pods.into_iter().map(Lifecycle::Waiting);
+        for pod in waiting.chain(state.leaving.into_iter().map(Lifecycle::Leaving)) {
+            let id = pods.new_id();
+            pods.put(id, pod);
+        }
+        let gpu_slots = config.kubernetes.sells_slots().then_some(config.node.gpu_slots);
+        let mut engine = Self {
+            node: Node::new(Percent::WHOLE, config.prices()),
+            config,
+            machine: Machine { cores, gpus, nvidia_listens: false },
+            pods,
+            marks: Marks { gpu_slots, ..state.marks },
+            commands: Commands::new(now),
+            problems: BTreeMap::new(),
+            gpu_ids: Vec::new(),
+            last_tick: now,
+            last_read_back: now,
+            parting: Vec::new(),
+            plan_is_stale: false,
+            turn: Turn { now, effects: Vec::new() },
+        };
+        engine.fit_node();
+        engine
+    }
+
+    /// Takes one input, and returns what must be done about it.
+    pub(crate) fn handle(&mut self, now: Monotonic, input: Input) -> Vec<Effect> {
+        self.turn.now = now;
+        match input {
+            Input::Tick(load) => self.begin_tick(load),
+            Input::Step(Step::Sample(elapsed)) => self.sample(elapsed),
+            Input::Step(Step::Decide { elapsed, has_read_back }) => {
+                self.decide(elapsed, has_read_back)
+            }
+            Input::Done(id, outcome) => self.take_outcome(id, outcome),
+            Input::Upkeep => {
+                self.update_guard();
+                self.queue_chores();
+            }
+            Input::Notice(notice) => self.take_notice(notice),
+            Input::Reload(config, cores) => {
+                (self.config, self.machine.cores) = (config, cores);
+                self.fit_node();
+            }
+            Input::Command(ticket, command) => self.queue(ticket, command),
+            Input::Opened(found) => self.opened(found),
+            Input::GpuOpened(id, outcome) => {
+                if let Some(pod) = self.pods.running_one(id) {
+                    pod.note_gpu_opened(outcome, &mut self.turn);
+                }
+            }
+            Input::Stored(outcome) => self.stored(outcome),
+            Input::Step(Step::Command) => self.go_on(),
+            Input::Released(outcomes) => self.released(outcomes),
+            Input::Stop => self.rest(),
+            Input::Step(Step::Stop) => self.store_for_good(),
+        }
+        std::mem::take(&mut self.turn.effects)
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let mut pods: Vec<_> =
+            self.pods.all().map(|(id, pod)| pod.view(id, self.turn.now)).collect();
+        pods.sort_by(|one, other| one.spec.name.cmp(&other.spec.name));
+        let specs = || pods.iter().map(|pod| &*pod.spec);
+        Snapshot {
+            cpu: self.cpu(),
+            tokens: self.tokens(specs()),
+            gpus: self.machine.gpus.clone(),
+            sold: self.sold_gpus(specs()).into_iter().map(str::to_owned).collect(),
+            offered: self.offered_gpus().cloned().collect(),
+            problems: self.problems.values().cloned().collect(),
+            removed: self.marks.removed.clone(),
+            pods,
+        }
+    }
+
+    pub(crate) fn pod(&self, name: &str) -> Result<PodView> {
+        let (id, pod) = self.pods.named(name).ok_or_else(|| Error::unknown_pod(name))?;
+        Ok(pod.view(id, self.turn.now))
+    }
+
+    fn take_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Watched(name) => {
+                self.pods.running().filter(|pod| pod.name() == name).for_each(|it| it.pod.wake())
+            }
+            Notice::Starved(id, starved) => {
+                self.pods.running_one(id).into_iter().for_each(|pod| pod.set_starved(starved))
+            }
+            Notice::Alive(uids) => {
+                self.marks.removed.retain(|uid| uids.contains(uid));
+                self.marks.reserved.retain(|uid, _| uids.contains(uid));
+            }
+            Notice::Node(facts, nvidia_listens) => {
+                self.marks.node = facts.or(self.marks.node);
+                self.machine.nvidia_listens = nvidia_listens;
+                self.fit_node();
+            }
+            Notice::Gpus(gpus) => self.machine.gpus = gpus,
+            Notice::Problem(about, problem) => self.set_problem(about, problem),
+        }
+    }
+
+    /// Logs a problem's start and its end.
+    fn set_problem(&mut self, about: &'static str, problem: Option<String>) {
+        match (self.problems.remove(about), &problem) {
+            (None, Some(problem)) => self.turn.log(Level::WARN, None, problem),
+            (Some(_), None) => self.turn.log(Level::INFO, None, format!("{about} is in order")),
+            _ => {}
+        }
+        self.problems.extend(problem.map(|problem| (about, problem)));
+    }
+}

@@ -1,0 +1,115 @@
+//! The node's pods, each at one stage of its life.
+
+use std::collections::BTreeMap;
+
+use super::running::Running;
+use crate::model::{Marks, Monotonic, PodId, PodView, Record, Spec, State};
+
+pub(super) enum Lifecycle {
+    /// Only on record: it cannot be opened at present, or is a unit that is not running.
+    Waiting(Record),
+    Running(Box<Running>),
+    /// Its removal has been accepted, and its own limits are not back yet.
+    Leaving(Record),
+}
+
+impl Lifecycle {
+    /// A running pod's account in it is the one that it started from.
+    pub(super) fn record(&self) -> &Record {
+        match self {
+            Self::Waiting(record) | Self::Leaving(record) => record,
+            Self::Running(pod) => &pod.record,
+        }
+    }
+
+    pub(super) fn record_mut(&mut self) -> &mut Record {
+        match self {
+            Self::Waiting(record) | Self::Leaving(record) => record,
+            Self::Running(pod) => &mut pod.record,
+        }
+    }
+
+    /// The record, with the account as it stands.
+    pub(super) fn settled(&self, now: Monotonic) -> Record {
+        if let Self::Running(pod) = self { pod.settled(now) } else { self.record().clone() }
+    }
+
+    pub(super) fn view(&self, id: PodId, now: Monotonic) -> PodView {
+        if let Self::Running(pod) = self {
+            return pod.view(now);
+        }
+        let Record { spec, account, .. } = self.record();
+        let (ledger, age) = (account.ledger, account.age);
+        PodView { id, spec: spec.clone(), ledger, age, problems: Vec::new(), steering: None }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pods {
+    all: BTreeMap<PodId, Lifecycle>,
+    last_id: u64,
+}
+
+impl Pods {
+    pub(super) fn new_id(&mut self) -> PodId {
+        self.last_id += 1;
+        PodId(self.last_id)
+    }
+
+    pub(super) fn put(&mut self, id: PodId, pod: Lifecycle) {
+        self.all.insert(id, pod);
+    }
+
+    pub(super) fn take(&mut self, id: PodId) -> Option<Lifecycle> {
+        self.all.remove(&id)
+    }
+
+    pub(super) fn get(&mut self, id: PodId) -> Option<&mut Lifecycle> {
+        self.all.get_mut(&id)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (PodId, &Lifecycle)> + Clone {
+        self.all.iter().map(|(id, pod)| (*id, pod))
+    }
+
+    pub(super) fn specs(&self) -> impl Iterator<Item = &Spec> + Clone {
+        self.all.values().map(|pod| &*pod.record().spec)
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<(PodId, &Lifecycle)> {
+        self.all().find(|(_, pod)| pod.record().spec.name == name)
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (PodId, &Record)> {
+        self.all()
+            .filter(|(_, pod)| matches!(pod, Lifecycle::Waiting(_)))
+            .map(|(id, pod)| (id, pod.record()))
+    }
+
+    pub(super) fn running(&mut self) -> impl Iterator<Item = &mut Running> {
+        self.all.values_mut().filter_map(as_running)
+    }
+
+    pub(super) fn running_one(&mut self, id: PodId) -> Option<&mut Running> {
+        as_running(self.get(id)?)
+    }
+
+    /// What is to be stored, with the pods for which `is_leaving` holds on their way out.
+    pub(super) fn state(
+        &self,
+        now: Monotonic,
+        marks: Marks,
+        is_leaving: impl Fn(PodId) -> bool,
+    ) -> State {
+        let mut state = State { marks, ..State::default() };
+        for (id, pod) in self.all() {
+            let leaves = matches!(pod, Lifecycle::Leaving(_)) || is_leaving(id);
+            (if leaves { &mut state.leaving } else { &mut state.pods }).push(pod.settled(now));
+        }
+        state
+    }
+}
+
+fn as_running(pod: &mut Lifecycle) -> Option<&mut Running> {
+    if let Lifecycle::Running(pod) = pod { Some(pod) } else { None }
+}

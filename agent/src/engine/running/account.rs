@@ -1,0 +1,73 @@
+//! A pod's account across times when nothing steers it, and on its way to and from the state file.
+
+use std::time::Duration;
+
+use ration_policy::{CPU_LANE, Mode};
+
+use super::Running;
+use crate::model::{GpuSource, Monotonic, Record, Statement, Usage};
+
+impl Running {
+    fn saved(&self, lane: usize) -> Option<&Usage> {
+        self.record.account.usage.iter().find(|saved| saved.id == self.meters[lane].id)
+    }
+
+    pub(super) fn resume_meter(&mut self, lane: usize) {
+        if let Some(Usage { used, long_run, .. }) = self.saved(lane).cloned() {
+            self.meters[lane].used.resume(used);
+            long_run.into_iter().for_each(|usage| self.pod.set_long_run_usage(lane, usage));
+        }
+    }
+
+    /// Takes up the stored account `head_start` into a tick, and bills for the time since.
+    pub(in crate::engine) fn resume(&mut self, now: Monotonic, head_start: Duration) {
+        if let Some(Ok(totals)) = self.cpu.take() {
+            self.meters[CPU_LANE].used.rebase(Some(totals.used));
+            self.meters[CPU_LANE].throttled.rebase(totals.throttled);
+        }
+        let Statement { at, unread, is_final, ledger, ref usage, .. } = self.record.account;
+        let away = now - at;
+        let used_since = |lane: usize| {
+            let then = self.saved(lane)?.counter?;
+            Some((lane, self.meters[lane].used.grown_since(then, away.saturating_add(unread))?))
+        };
+        let used: Vec<_> = (0..self.meters.len()).filter_map(used_since).collect();
+        self.pod.set_ledger(ledger);
+        self.pod.bill_absence(away, used);
+        // The counters of shims and NVML die with the agent. So after a crash a pod loses as much of its
+        // savings as its GPUs could have spent meanwhile, rather than get back what they did spend.
+        if !is_final && !self.spec().gpu.as_ref().is_some_and(GpuSource::counts_by_itself) {
+            self.pod
+                .forfeit(away, usage.iter().skip(1).filter(|gpu| gpu.counter.is_some()).count());
+        }
+        (self.age, self.head_start) = (self.age.saturating_add(away), head_start);
+    }
+
+    /// Bills for a time in which the agent was stopped or stuck.
+    pub(in crate::engine) fn catch_up(&mut self, away: Duration) {
+        let (span, mut used) = (self.pod.take_unread() + away, Vec::new());
+        (self.age, self.head_start) = (self.age + span, Duration::ZERO);
+        self.advance_meters(span, |_, lane, sample| used.push((lane, sample.used)));
+        self.pod.bill_absence(away, used);
+    }
+
+    /// The record, with the account as it stands.
+    pub(in crate::engine) fn settled(&self, now: Monotonic) -> Record {
+        let usage = self.meters.iter().zip(self.pod.lanes()).map(|(meter, lane)| Usage {
+            id: meter.id.clone(),
+            // An observed pod is not held to its budget, so it must not be billed for that later.
+            counter: meter.used.last().filter(|_| self.pod.mode() != Mode::Observed),
+            used: meter.used.sum(),
+            long_run: Some(lane.long_run_usage()),
+        });
+        let account = Statement {
+            at: now,
+            unread: self.pod.unread(),
+            is_final: false,
+            age: self.age + self.pod.unread(),
+            ledger: self.pod.ledger_with_unread_income(),
+            usage: usage.collect(),
+        };
+        Record { spec: self.record.spec.clone(), hold: self.record.hold, account }
+    }
+}

@@ -1,0 +1,6 @@
+//! The engine on a modelled host and a clock that the test owns.
+
+mod commands;
+mod crashes;
+mod steering;
+pub(crate) mod world;

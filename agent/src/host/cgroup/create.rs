@@ -1,0 +1,185 @@
+//! Making a cgroup for a command, as near as the kernel allows to where the command already is.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::unistd::{AccessFlags, access};
+use ration_policy::Percent;
+
+use super::control::CpuControl;
+use super::mounts::Mounts;
+use super::{ancestors, claim, files, pids, pids_in, subtree};
+use crate::model::{Bandwidth, Cgroup, Created, Error, ErrorKind, OnFile, Result};
+
+/// Followed by the pid of the process that waits for the command.
+const PREFIX: &str = "ration-run-";
+/// On v2, where the waiting process goes when the cgroup that it is in has to take children.
+const WAITING_ROOM: &str = "ration-supervisor";
+
+/// Makes, limits and removes a cgroup as `ration run` would, and returns where it was.
+pub fn probe_cgroup() -> Result<PathBuf> {
+    let created = make(std::process::id(), std::process::id())?;
+    let limited = CpuControl::open(&created.cgroup, true)
+        .and_then(|mut cpu| cpu.set(Bandwidth::of_percent(Percent(1.0), cpu.held().period_us)));
+    remove_created(&created)?;
+    limited?;
+    Ok(created.cgroup.dir().parent().unwrap_or(Path::new("/")).to_owned())
+}
+
+/// Makes a cgroup for `runner`'s child `pid`, and moves that into it. If the child is
+/// `confined`, that must not take it out from under a memory or CPU limit.
+pub(crate) fn create_around(pid: u32, runner: u32, confined: bool) -> Result<Created> {
+    let created = make(pid, runner)?;
+    let allowed = if confined { check_no_limit_is_left(&created) } else { Ok(()) };
+    allowed
+        .and_then(|()| move_to(&created.cgroup, pid))
+        .inspect_err(|_| drop(remove_created(&created)))?;
+    Ok(created)
+}
+
+fn check_no_limit_is_left(created: &Created) -> Result<()> {
+    let left =
+        created.origin.dir().ancestors().take_while(|dir| !created.cgroup.dir().starts_with(dir));
+    let mut files = left.flat_map(|dir| ["memory.max", "cpu.max"].map(|file| dir.join(file)));
+    match files.find(|file| fs::read_to_string(file).is_ok_and(|limit| !limit.starts_with("max"))) {
+        Some(file) => Err(ErrorKind::Denied.because(format!(
+            "the command would have to leave the limit in {}: run it in a cgroup of its own, with `systemd-run --user --scope -p Delegate=yes`",
+            file.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn make(pid: u32, runner: u32) -> Result<Created> {
+    let origin = Mounts::read()?.around(pid)?;
+    if let Some(managed) = claim::managed_around(&origin) {
+        return Err(ErrorKind::Conflict.because(format!(
+            "this process is in {}, which Ration already manages, and budgets cannot be nested",
+            managed.display()
+        )));
+    }
+    let (parent, vacated) = match &origin {
+        Cgroup::V1 { .. } => (origin.clone(), false),
+        Cgroup::V2 { dir } => {
+            v2_parent(dir, &[pid, runner]).map_err(|why| with_remedy(why, &origin))?
+        }
+    };
+    sweep(&parent);
+    let cgroup = parent.child(&format!("{PREFIX}{runner}"));
+    if cgroup.dirs().iter().any(|dir| dir.exists()) {
+        return Err(ErrorKind::Conflict
+            .because(format!("{} is still in use by an earlier command", cgroup.dir().display())));
+    }
+    let created = Created { cgroup, origin, vacated, runner };
+    for dir in created.cgroup.dirs() {
+        if let Err(why) = fs::create_dir(dir).on("create the cgroup", dir) {
+            let _ = remove_created(&created);
+            return Err(with_remedy(why, &created.origin));
+        }
+    }
+    Ok(created)
+}
+
+/// Removes the cgroup. Returns how many processes were still in it, and were moved back.
+pub(crate) fn remove_created(created: &Created) -> Result<usize> {
+    let home =
+        if created.vacated { created.origin.child(WAITING_ROOM) } else { created.origin.clone() };
+    let left = pids(&created.cgroup).len();
+    dissolve(&created.cgroup, &home)?;
+    if created.vacated {
+        files::write(created.origin.dir(), "cgroup.subtree_control", "-cpu")?;
+        dissolve(&home, &created.origin)?;
+    }
+    Ok(left)
+}
+
+fn move_to(cgroup: &Cgroup, pid: u32) -> Result<()> {
+    cgroup
+        .dirs()
+        .into_iter()
+        .try_for_each(|dir| files::write(dir, "cgroup.procs", &pid.to_string()))
+}
+
+fn remove_dirs(cgroup: &Cgroup) -> Result<()> {
+    let mut deepest_first =
+        cgroup.dirs().into_iter().flat_map(|dir| subtree(dir).into_iter().rev());
+    deepest_first.try_for_each(|dir| match fs::remove_dir(&dir).on("remove the cgroup", &dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    })
+}
+
+/// Moves a cgroup's processes to `home` and removes it. They may fork or be exiting meanwhile.
+fn dissolve(cgroup: &Cgroup, home: &Cgroup) -> Result<()> {
+    for _ in 0..50 {
+        pids(cgroup).into_iter().for_each(|pid| drop(move_to(home, pid)));
+        if remove_dirs(cgroup).is_ok() {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    remove_dirs(cgroup)
+}
+
+/// Removes the empty cgroups that killed runs left in `parent`.
+fn sweep(parent: &Cgroup) {
+    for entry in fs::read_dir(parent.dir()).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let Some(runner) = name.strip_prefix(PREFIX) else { continue };
+        let running = Path::new("/proc").join(runner).exists();
+        if !running && !claim::is_managed(&entry.path(), parent.quota_file()) {
+            let _ = remove_dirs(&parent.child(&name));
+        }
+    }
+}
+
+/// On v2 a cgroup with processes cannot give its children a controller, unless it is the root. So
+/// the parent is `own` if only `ours` are in it and can step aside, or else the nearest ancestor that
+/// may be written. Returns the parent, and whether `own` was vacated.
+fn v2_parent(own: &Path, ours: &[u32]) -> Result<(Cgroup, bool)> {
+    let lists_cpu = |dir: &Path, file: &str| {
+        fs::read_to_string(dir.join(file))
+            .is_ok_and(|list| list.split_whitespace().any(|name| name == "cpu"))
+    };
+    let usable = |dir: &Path| {
+        let writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
+        lists_cpu(dir, "cgroup.controllers") && writable(dir) && writable(&dir.join("cgroup.procs"))
+    };
+    let enable = |dir: &Path| files::write(dir, "cgroup.subtree_control", "+cpu");
+    let is_root = |dir: &Path| !dir.join("cgroup.type").exists();
+    let parent = |dir: &Path| Cgroup::V2 { dir: dir.to_owned() };
+
+    let inhabitants = pids_in(own);
+    if usable(own) && !is_root(own) && inhabitants.iter().all(|pid| ours.contains(pid)) {
+        let room = parent(own).child(WAITING_ROOM);
+        fs::create_dir_all(room.dir()).on("create the cgroup", room.dir())?;
+        let vacate = inhabitants.into_iter().try_for_each(|pid| move_to(&room, pid));
+        vacate.and_then(|()| enable(own)).inspect_err(|_| drop(dissolve(&room, &parent(own))))?;
+        return Ok((parent(own), true));
+    }
+    let mut candidates = std::iter::once(own).chain(ancestors(own));
+    match candidates.find(|dir| usable(dir) && (is_root(dir) || pids_in(dir).is_empty())) {
+        Some(dir) => enable(dir).map(|()| (parent(dir), false)),
+        None => Err(ErrorKind::Denied.because(format!(
+            "no cgroup at or above {} can take a child with the cpu controller",
+            own.display()
+        ))),
+    }
+}
+
+fn with_remedy(why: Error, origin: &Cgroup) -> Error {
+    let remedy = if why.kind() != ErrorKind::Denied {
+        return why;
+    } else if nix::unistd::geteuid().is_root() {
+        "Ration needs a writable cgroup file system with the cpu controller: in a container, mount \
+         the host's (docker run --cgroupns=host -v /sys/fs/cgroup:/sys/fs/cgroup:rw)"
+    } else if origin.is_v2() {
+        "put `sudo` in front of this command (what it starts still runs as you), or get a delegated \
+         cgroup by putting `systemd-run --user --scope -p Delegate=yes` in front of it"
+    } else {
+        "put `sudo` in front of this command (what it starts still runs as you), or have root make \
+         a cgroup under cpu and cpuacct, chown it to you and move your shell into it"
+    };
+    ErrorKind::Denied.because(format!("{why}; {remedy}"))
+}

@@ -1,0 +1,191 @@
+//! NVML, loaded at run time and optional. Its calls can hang, so they have a thread of their own.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+use parking_lot::Mutex;
+
+use super::tally::{POLL_EVERY, Poller, Seen, Watched};
+use crate::model::Cgroup;
+use crate::model::{Device, ErrorKind, Result};
+
+/// The GPUs' health, mode and load are checked once in this many polls.
+const POLLS_PER_CHECK: u32 = 4;
+/// How long NVML may take to start, or stay silent, before it counts as hung.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A silence this long is taken as the failure of every GPU.
+const BROKEN_AFTER: Duration = Duration::from_secs(30);
+/// The driver may be loaded after the agent has started.
+const RETRY_EVERY: Duration = Duration::from_secs(10);
+
+/// What all processes together do to a GPU.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Load {
+    pub(crate) usage_percent: Option<f64>,
+    pub(crate) memory_free_bytes: u64,
+}
+
+struct Shared {
+    loads: Mutex<BTreeMap<String, Load>>,
+    devices: Mutex<Result<Vec<Device>>>,
+    watched: Mutex<Vec<Weak<Watched>>>,
+    polled: Mutex<Instant>,
+}
+
+/// Starts NVML's thread when it is first needed.
+#[derive(Default)]
+pub(super) struct Monitor(OnceLock<Arc<Shared>>);
+
+/// One pod's usage according to NVML.
+pub(super) struct Watch(Arc<Watched>, Arc<Shared>);
+
+/// A line for each of this host's GPUs, or why NVML cannot list them.
+pub fn describe_gpus() -> Result<Vec<String>> {
+    let describe = |gpu: Device| {
+        let mig = if gpu.mig { ", in MIG mode, which Ration does not share" } else { "" };
+        format!("{}, {} MiB, {}{mig}", gpu.name, gpu.memory_bytes >> 20, gpu.uuid)
+    };
+    Ok(Monitor::default().devices()?.into_iter().map(describe).collect())
+}
+
+impl Monitor {
+    fn shared(&self) -> &Arc<Shared> {
+        self.0.get_or_init(|| {
+            let shared = Arc::new(Shared {
+                loads: Mutex::default(),
+                devices: Mutex::new(Err(ErrorKind::Failed.because("NVML does not answer"))),
+                watched: Mutex::default(),
+                polled: Mutex::new(Instant::now()),
+            });
+            let (started, wait) = mpsc::channel();
+            let weak = Arc::downgrade(&shared);
+            let _ = thread::Builder::new().name("nvml".into()).spawn(move || run(&weak, started));
+            let _ = wait.recv_timeout(PATIENCE);
+            shared
+        })
+    }
+
+    pub(super) fn devices(&self) -> Result<Vec<Device>> {
+        let mut devices = self.shared().devices.lock().clone()?;
+        let answers = self.shared().polled.lock().elapsed() < BROKEN_AFTER;
+        devices.iter_mut().for_each(|device| device.healthy &= answers);
+        Ok(devices)
+    }
+
+    pub(super) fn load(&self, uuid: &str) -> Option<Load> {
+        self.shared().loads.lock().get(uuid).copied()
+    }
+
+    /// The pod is watched from whenever NVML starts.
+    pub(super) fn watch(&self, cgroup: &Cgroup) -> Watch {
+        let (watched, mut all) = (Arc::new(Watched::new(cgroup)), self.shared().watched.lock());
+        all.retain(|watched| watched.strong_count() > 0);
+        all.push(Arc::downgrade(&watched));
+        Watch(watched, Arc::clone(self.shared()))
+    }
+
+    /// The same, for a pod that cannot do without. An NVML that is there but slow or failing may yet start.
+    pub(super) fn must_watch(&self, cgroup: &Cgroup) -> Result<Watch> {
+        match self.devices() {
+            Err(why) if why.kind() == ErrorKind::NotFound => Err(ErrorKind::Failed
+                .because(format!("this pod's GPU usage must come from NVML, but {why}"))),
+            _ => Ok(self.watch(cgroup)),
+        }
+    }
+}
+
+impl Watch {
+    /// By GPU, for each that the pod has been seen on.
+    pub(super) fn tally(&self) -> BTreeMap<String, Seen> {
+        self.0.tally()
+    }
+
+    /// The same, for a pod whose usage is known from nothing else.
+    pub(super) fn fresh_tally(&self) -> Result<BTreeMap<String, Seen>> {
+        if self.1.polled.lock().elapsed() > PATIENCE && self.1.devices.lock().is_ok() {
+            return Err(ErrorKind::Failed.because("NVML has stopped answering"));
+        }
+        Ok(self.tally())
+    }
+
+    /// Says which processes the shim meters.
+    pub(super) fn vouch_for(&self, pids: &[u32]) {
+        self.0.vouch_for(pids);
+    }
+}
+
+fn describe(device: &nvml_wrapper::Device) -> std::result::Result<Device, NvmlError> {
+    Ok(Device {
+        uuid: device.uuid()?,
+        name: device.name()?,
+        memory_bytes: device.memory_info()?.total,
+        mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
+        healthy: true,
+    })
+}
+
+/// Brings `known` up to date. A GPU that no longer answers stays listed, as unhealthy.
+fn check_devices(nvml: &Nvml, known: &mut Vec<Device>) {
+    known.iter_mut().for_each(|device| device.healthy = false);
+    let found = (0..nvml.device_count().unwrap_or(0))
+        .flat_map(|index| describe(&nvml.device_by_index(index)?));
+    for device in found {
+        match known.iter_mut().find(|known| known.uuid == device.uuid) {
+            Some(known) => *known = device,
+            None => known.push(device),
+        }
+    }
+}
+
+fn load(nvml: &Nvml, uuid: &str) -> Option<Load> {
+    let device = nvml.device_by_uuid(uuid).ok()?;
+    let usage_percent = device.utilization_rates().ok().map(|rates| rates.gpu.into());
+    Some(Load { usage_percent, memory_free_bytes: device.memory_info().ok()?.free })
+}
+
+fn run(weak: &Weak<Shared>, started: mpsc::Sender<()>) {
+    let mut started = Some(started);
+    let nvml = loop {
+        let why = match Nvml::init() {
+            Ok(nvml) => break nvml,
+            Err(NvmlError::LibloadingError(_)) => {
+                ErrorKind::NotFound.because("libnvidia-ml.so.1 is not installed")
+            }
+            Err(error) => ErrorKind::Failed.because(format!("NVML failed to start: {error}")),
+        };
+        let Some(shared) = weak.upgrade() else { return };
+        *shared.devices.lock() = Err(why);
+        drop((shared, started.take()));
+        thread::sleep(RETRY_EVERY);
+    };
+    let (mut devices, mut poller) = (Vec::new(), Poller::default());
+    for poll in (0..POLLS_PER_CHECK).cycle() {
+        let Some(shared) = weak.upgrade() else { return };
+        if poll == 0 {
+            check_devices(&nvml, &mut devices);
+            // The time before a late NVML started is no silence.
+            *shared.polled.lock() = Instant::now();
+            *shared.devices.lock() = Ok(devices.clone());
+            let loads = devices
+                .iter()
+                .filter_map(|gpu| Some((gpu.uuid.clone(), load(&nvml, &gpu.uuid)?)))
+                .collect();
+            *shared.loads.lock() = loads;
+            started.take();
+        }
+        let watched: Vec<_> = shared.watched.lock().iter().filter_map(Weak::upgrade).collect();
+        for gpu in devices.iter().filter(|gpu| gpu.healthy && !watched.is_empty()) {
+            if let Ok(device) = nvml.device_by_uuid(gpu.uuid.as_str()) {
+                poller.poll(&device, &gpu.uuid, &watched);
+            }
+        }
+        *shared.polled.lock() = Instant::now();
+        drop((shared, watched));
+        thread::sleep(POLL_EVERY);
+    }
+}

@@ -1,0 +1,98 @@
+//! The guard's own process.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::plan::{Plan, draft_of, write_cpu, write_gpu};
+use crate::host::cgroup::{is_empty, remove_created};
+use crate::model::{ErrorKind, OnFile, Result};
+
+/// The hidden subcommand that must call [`guard`], with the plan's path and for a child `--child`.
+pub const GUARD_COMMAND: &str = "__guard";
+
+/// Five missed heartbeats.
+const SILENCE: Duration = Duration::from_millis(1250);
+const LOOK_EVERY_MS: u16 = 100;
+
+/// Watches the plan. A `child` ends with the agent, which holds its stdin. Any other ends after
+/// SIGTERM, once there is nothing left to guard.
+pub fn guard(path: &Path, child: bool) -> Result<()> {
+    // A name that `pkill ration` does not match.
+    let _ = nix::sys::prctl::set_name(c"resting-guard");
+    // Whatever signals the agent tends to signal its guard too, which must be the last to go.
+    let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    let blocked = (stop | Signal::SIGHUP | Signal::SIGABRT | Signal::SIGQUIT | Signal::SIGTTOU)
+        .thread_block();
+    let signals =
+        blocked.and_then(|()| SignalFd::with_flags(&stop, SfdFlags::empty())).on("guard", path)?;
+    let stdin = io::stdin();
+    let mut end =
+        [PollFd::new(if child { stdin.as_fd() } else { signals.as_fd() }, PollFlags::POLLIN)];
+
+    // The time on the file is only compared with itself, so the wall clock may jump.
+    let stamp =
+        || fs::symlink_metadata(path).ok().map(|it| (it.ino(), it.mtime(), it.mtime_nsec()));
+    let (mut last, mut heard, mut rested) = (stamp(), Instant::now(), false);
+    loop {
+        let ending = poll(&mut end, LOOK_EVERY_MS).is_ok_and(|ready| ready > 0);
+        if ending && child {
+            clean_up(path, rest(path));
+            return Ok(());
+        }
+        let now = stamp();
+        if now != last {
+            (last, heard, rested) = (now, Instant::now(), false);
+        }
+        if !rested && heard.elapsed() > SILENCE {
+            rest(path);
+            rested = true;
+        }
+        if ending {
+            if rested || last.is_none() {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(LOOK_EVERY_MS.into()));
+        }
+    }
+}
+
+/// CPU goes first and the log last, since GPU files and a log can block.
+fn rest(path: &Path) -> Plan {
+    let plan = Plan::read(path).unwrap_or_else(|error| {
+        if error.kind() != io::ErrorKind::NotFound {
+            tracing::error!("cannot use {}: {error}", path.display());
+        }
+        Plan::default()
+    });
+    let mut failures = Vec::new();
+    for write in [write_cpu, write_gpu] {
+        failures.extend(plan.pods.iter().filter_map(|pod| Some((&pod.name, write(pod).err()?))));
+    }
+    if !plan.pods.is_empty() {
+        tracing::warn!(pods = plan.pods.len(), "the agent is silent; pods are on resting limits");
+    }
+    for (pod, error) in failures.iter().filter(|(_, error)| error.kind() != ErrorKind::NotFound) {
+        tracing::error!(pod, "{error}");
+    }
+    plan
+}
+
+fn clean_up(path: &Path, plan: Plan) {
+    let _ = (fs::remove_file(path), fs::remove_file(draft_of(path)));
+    let _ = path.parent().map(fs::remove_dir);
+    let Some(scratch) = plan.scratch else { return };
+    for created in plan.pods.iter().filter_map(|pod| pod.created.as_ref()) {
+        while !is_empty(&created.cgroup) {
+            thread::sleep(Duration::from_millis(500));
+        }
+        let _ = remove_created(created);
+    }
+    let _ = fs::remove_dir_all(scratch);
+}

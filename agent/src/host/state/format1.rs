@@ -1,0 +1,349 @@
+//! The state file's format 1. A field may be added, with a default, but none may be renamed or change
+//! its meaning. The model's types can change freely: this file then fails to compile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ration_policy::{Bounds, Ledger, Percent, PolicyKind, Reservation, Terms, Tokens, parse_time};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::{
+    Bandwidth, Cgroup, Created, Format, GpuSource, Grant, Hold, KubernetesPod, Marks, Monotonic,
+    NodeFacts, Origin, Record, ShimSource, Spec, State, Statement, Usage, Weights, nanos,
+};
+
+/// Raised only by a change that an older agent would misread. Added fields do not raise it.
+pub(super) const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedState {
+    format: u32,
+    pub(super) boot_id: String,
+    pods: Vec<SavedPod>,
+    #[serde(default)]
+    kubernetes: Marks,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedPod {
+    name: String,
+    reservation: Reservation,
+    reserved: Option<Reservation>,
+    terms: SavedTerms,
+    paused: bool,
+    cgroup: Cgroup,
+    /// 0 while the pod has no cgroup.
+    identity: u64,
+    original: Option<Bandwidth>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    limit_lingers: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    original_weight: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    given_weight: Option<u64>,
+    created: Option<Created>,
+    unit: Option<String>,
+    gpu: Option<GpuSource>,
+    kubernetes: Option<KubernetesPod>,
+    leaving: bool,
+    account: SavedAccount,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedTerms {
+    policy: PolicyKind,
+    cpu_floor: f64,
+    cpu_ceiling: Option<f64>,
+    gpu_floor: f64,
+    gpu_ceiling: Option<f64>,
+    bank: SavedTime,
+    interval: Option<SavedTime>,
+    static_cpu_share: f64,
+    static_v: f64,
+}
+
+/// Such as `1m 30s`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct SavedTime(Duration);
+
+#[derive(Serialize, Deserialize)]
+struct SavedAccount {
+    at_ns: u64,
+    #[serde(default)]
+    unread_ns: u64,
+    #[serde(default)]
+    is_final: bool,
+    age_seconds: f64,
+    queue: f64,
+    earned: f64,
+    paid: f64,
+    used: f64,
+    resources: Vec<SavedUsage>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedUsage {
+    id: String,
+    counter_ns: Option<u64>,
+    used_ns: u64,
+    long_run_percent: Option<f64>,
+}
+
+// These have the shape of the model's types, which are written through them.
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Cgroup", tag = "version", rename_all = "lowercase")]
+enum SavedCgroup {
+    V1 { cpu: PathBuf, cpuacct: PathBuf },
+    V2 { dir: PathBuf },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Bandwidth")]
+struct SavedBandwidth {
+    quota_us: Option<u64>,
+    period_us: u64,
+    burst_us: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Created")]
+struct SavedCreated {
+    cgroup: Cgroup,
+    origin: Cgroup,
+    vacated: bool,
+    runner: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "GpuSource", tag = "backend", rename_all = "lowercase")]
+enum SavedGpu {
+    Shim(ShimSource),
+    Files {
+        gpu: String,
+        dir: PathBuf,
+        owner: Option<u32>,
+    },
+    Gemini {
+        gpu: String,
+        format: Format,
+        file: PathBuf,
+        client: String,
+        memory_cap_bytes: Option<u64>,
+        usage_dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Format", rename_all = "lowercase")]
+enum SavedFormat {
+    Gemini1,
+    Gemini2,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ShimSource")]
+struct SavedShim {
+    dir: PathBuf,
+    aliases: Vec<PathBuf>,
+    grants: Option<Vec<Grant>>,
+    memory_cap_bytes: Option<u64>,
+    block_on_sync: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Grant")]
+struct SavedGrant {
+    gpu: String,
+    share: Option<f64>,
+    memory_cap_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "KubernetesPod")]
+struct SavedKubernetesPod {
+    uid: String,
+    labels: BTreeMap<String, String>,
+    cpu_limit_cores: Option<f64>,
+    cpu_left_alone: bool,
+    exclusive_cpus: bool,
+    paused: bool,
+    gpus_sold_elsewhere: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Marks")]
+struct SavedMarks {
+    #[serde(default)]
+    removed: BTreeSet<String>,
+    #[serde(default)]
+    reserved: BTreeMap<String, Reservation>,
+    node: Option<NodeFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu_slots: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "NodeFacts")]
+struct SavedNode {
+    allocatable_cores: Option<f64>,
+    gpus_sold_elsewhere: bool,
+}
+
+macro_rules! written_through {
+    ($($live:ty: $saved:ty),*) => {$(
+        impl Serialize for $live {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                <$saved>::serialize(self, serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $live {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <$saved>::deserialize(deserializer)
+            }
+        }
+    )*};
+}
+
+written_through!(
+    Cgroup: SavedCgroup, Bandwidth: SavedBandwidth, Created: SavedCreated, GpuSource: SavedGpu,
+    Format: SavedFormat, ShimSource: SavedShim, Grant: SavedGrant, KubernetesPod: SavedKubernetesPod,
+    Marks: SavedMarks, NodeFacts: SavedNode
+);
+
+impl From<SavedTime> for String {
+    fn from(time: SavedTime) -> Self {
+        humantime::format_duration(time.0).to_string()
+    }
+}
+
+impl TryFrom<String> for SavedTime {
+    type Error = String;
+
+    /// Part by part, since a time to the nanosecond is longer than any that a user may write.
+    fn try_from(text: String) -> Result<Self, String> {
+        let add = |sum: Duration, part| sum.checked_add(parse_time(part).ok()?);
+        let time = text.split(' ').try_fold(Duration::ZERO, add);
+        time.map(Self).ok_or_else(|| format!("{text:.40} is not a time"))
+    }
+}
+
+impl SavedState {
+    pub(super) fn new(State { pods, leaving, marks }: State, boot_id: String) -> Self {
+        let pods = pods.into_iter().map(|record| SavedPod::new(record, false));
+        let pods = pods.chain(leaving.into_iter().map(|record| SavedPod::new(record, true)));
+        Self { format: FORMAT, boot_id, pods: pods.collect(), kubernetes: marks }
+    }
+}
+
+impl From<SavedState> for State {
+    fn from(saved: SavedState) -> Self {
+        let mut state = Self { marks: saved.kubernetes, ..Self::default() };
+        for pod in saved.pods {
+            (if pod.leaving { &mut state.leaving } else { &mut state.pods }).push(pod.into());
+        }
+        state
+    }
+}
+
+impl SavedPod {
+    fn new(record: Record, leaving: bool) -> Self {
+        let given_weight = record.owed_weight().map(|[given, _]| given);
+        let Record { spec, hold, account } = record;
+        let (terms, ledger) = (&spec.terms, account.ledger);
+        let usage = account.usage.into_iter().map(|usage| SavedUsage {
+            id: usage.id,
+            counter_ns: usage.counter.map(nanos),
+            used_ns: nanos(usage.used),
+            long_run_percent: usage.long_run.map(|usage| usage.0),
+        });
+        Self {
+            name: spec.name.clone(),
+            reservation: terms.reservation,
+            reserved: spec.reserved,
+            terms: SavedTerms {
+                policy: terms.policy,
+                cpu_floor: terms.cpu.floor.0,
+                cpu_ceiling: terms.cpu.ceiling.map(|ceiling| ceiling.0),
+                gpu_floor: terms.gpu.floor.0,
+                gpu_ceiling: terms.gpu.ceiling.map(|ceiling| ceiling.0),
+                bank: SavedTime(terms.bank),
+                interval: terms.interval.map(SavedTime),
+                static_cpu_share: terms.static_cpu_share,
+                static_v: terms.static_v,
+            },
+            paused: spec.paused,
+            cgroup: spec.cgroup.clone(),
+            identity: hold.map_or(0, |hold| hold.identity),
+            original: hold.and_then(|hold| hold.original),
+            limit_lingers: hold.is_some_and(|hold| hold.limit_lingers),
+            original_weight: hold.and_then(|hold| Some(hold.weights?.own)),
+            given_weight,
+            created: spec.created().cloned(),
+            unit: if let Origin::Unit(unit) = &spec.origin { Some(unit.clone()) } else { None },
+            gpu: spec.gpu.clone(),
+            kubernetes: spec.kubernetes().cloned(),
+            leaving,
+            account: SavedAccount {
+                at_ns: nanos(account.at.0),
+                unread_ns: nanos(account.unread),
+                is_final: account.is_final,
+                age_seconds: account.age.as_secs_f64(),
+                queue: ledger.queue.0,
+                earned: ledger.earned.0,
+                paid: ledger.paid.0,
+                used: ledger.used.0,
+                resources: usage.collect(),
+            },
+        }
+    }
+}
+
+impl From<SavedPod> for Record {
+    fn from(pod: SavedPod) -> Self {
+        let SavedPod { name, terms, reserved, paused, cgroup, gpu, account, .. } = pod;
+        let SavedPod { identity, original, limit_lingers, .. } = pod;
+        let bounds = |floor, ceiling: Option<f64>| Bounds {
+            floor: Percent(floor),
+            ceiling: ceiling.map(Percent),
+        };
+        let terms = Terms {
+            reservation: pod.reservation,
+            policy: terms.policy,
+            cpu: bounds(terms.cpu_floor, terms.cpu_ceiling),
+            gpu: bounds(terms.gpu_floor, terms.gpu_ceiling),
+            bank: terms.bank.0,
+            interval: terms.interval.map(|interval| interval.0),
+            static_cpu_share: terms.static_cpu_share,
+            static_v: terms.static_v,
+        };
+        let origin = pod.kubernetes.map(Origin::Kubernetes).or(pod.unit.map(Origin::Unit));
+        let origin = origin.or(pod.created.map(Origin::Run)).unwrap_or(Origin::Adopted);
+        let weights =
+            pod.original_weight.map(|own| Weights { own, held: pod.given_weight.unwrap_or(own) });
+        let [queue, earned, paid, used] =
+            [account.queue, account.earned, account.paid, account.used].map(Tokens);
+        let usage = account.resources.into_iter().map(|saved| Usage {
+            id: saved.id,
+            counter: saved.counter_ns.map(Duration::from_nanos),
+            used: Duration::from_nanos(saved.used_ns),
+            long_run: saved.long_run_percent.map(Percent),
+        });
+        Self {
+            spec: Spec { name, terms, reserved, paused, cgroup, origin, gpu }.into(),
+            hold: (identity != 0).then_some(Hold { identity, original, limit_lingers, weights }),
+            account: Statement {
+                at: Monotonic(Duration::from_nanos(account.at_ns)),
+                unread: Duration::from_nanos(account.unread_ns),
+                is_final: account.is_final,
+                // An age near the largest time would overflow as it grows.
+                age: Duration::from_secs_f64(account.age_seconds.clamp(0.0, 1e12)),
+                ledger: Ledger { queue, earned, paid, used },
+                usage: usage.collect(),
+            },
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The state file: one versioned JSON document, replaced whole and made durable on every change.
+
+mod format1;
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Deserialize;
+
+use self::format1::{FORMAT, SavedState};
+use crate::model::{ErrorKind, Monotonic, OnFile, Result, State};
+
+const GUARD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The state directory, which one agent holds at a time.
+#[derive(Debug)]
+pub(crate) struct Store {
+    dir: File,
+    path: PathBuf,
+    boot_id: String,
+}
+
+impl Store {
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
+        // Users pass through it to the shim, but cannot open it, and so cannot hold its lock.
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(dir).on("create", dir)?;
+        let lock = File::open(dir).on("open", dir)?;
+        let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { dir: lock, path: dir.join("state.json"), boot_id }),
+            Err(TryLockError::WouldBlock) => Err(ErrorKind::Conflict
+                .because(format!("another agent is already using the state in {}", dir.display()))),
+            Err(TryLockError::Error(error)) => Err(error).on("lock", dir),
+        }
+    }
+
+    /// Gives the guard of an agent that has just died time to finish, so that it undoes nothing that
+    /// this one does. Returns the lock for this agent's guard to hold.
+    pub(crate) fn outlast_guard(&self) -> Option<File> {
+        let path = self.path.with_file_name("guard.lock");
+        let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let (lock, start) = (File::open(path).ok()?, Instant::now());
+        while lock.try_lock().is_err() && start.elapsed() < GUARD_PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Some(lock)
+    }
+
+    /// Reads the state. A damaged file is set aside and reported; one from a newer agent is refused.
+    pub(crate) fn load(&self, now: Monotonic) -> Result<State> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let bytes = match fs::read(&self.path).on("read", &self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
+            bytes => bytes?,
+        };
+        let path = self.path.display();
+        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+            && format > FORMAT
+        {
+            return Err(ErrorKind::Failed.because(format!(
+                "{path} is in format {format}, and this agent reads up to {FORMAT}: upgrade Ration"
+            )));
+        }
+        let saved = serde_json::from_slice::<SavedState>(&bytes);
+        let state = saved.map(|saved| {
+            let is_from_this_boot = saved.boot_id == self.boot_id;
+            let mut state = State::from(saved);
+            if !is_from_this_boot {
+                state.reboot(now);
+            }
+            state
+        });
+        state.or_else(|damage| {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+            let aside = self.path.with_extension(format!("json.damaged-{now}"));
+            fs::rename(&self.path, &aside).on("set aside", &self.path)?;
+            tracing::error!(
+                "{path} is damaged ({damage}); kept it as {}, and starting empty",
+                aside.display()
+            );
+            Ok(State::default())
+        })
+    }
+
+    /// Returns once `state` is on disk. After a failure the file may hold either it or the one before.
+    pub(crate) fn save(&self, state: State) -> Result<()> {
+        let state = SavedState::new(state, self.boot_id.clone());
+        let next = self.path.with_extension("json.next");
+        let write = || -> std::io::Result<()> {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
+            file.write_all(&serde_json::to_vec_pretty(&state)?)?;
+            file.sync_all()?;
+            fs::rename(&next, &self.path)?;
+            self.dir.sync_all()
+        };
+        write().map_err(|error| {
+            let _ = fs::remove_file(&next);
+            ErrorKind::Failed
+                .because(format!("cannot store the change in {}: {error}", self.path.display()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Weights;
+
+    /// Put together by hand, to have what only Kubernetes and cgroup v2 give.
+    const FORMAT_1: &str = include_str!("../../../../tests/golden/d371d57/state/assembled.json");
+    /// With those that a release wrote. Every later one must open them whole.
+    const RELEASED: [&str; 3] = [
+        FORMAT_1,
+        include_str!("../../../../tests/golden/d371d57/state/observing.json"),
+        include_str!("../../../../tests/golden/d371d57/state/steering.json"),
+    ];
+
+    fn load(text: &str) -> (tempfile::TempDir, Result<State>) {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("state.json"), text).unwrap();
+        let state = Store::open(dir.path()).unwrap().load(Monotonic::default());
+        (dir, state)
+    }
+
+    /// The places of whatever is in `old` and not in `new`.
+    fn lost(place: &str, new: &serde_json::Value, old: &serde_json::Value) -> Vec<String> {
+        match old {
+            serde_json::Value::Object(fields) => fields
+                .iter()
+                .flat_map(|(key, old)| lost(&format!("{place}/{key}"), &new[key], old))
+                .collect(),
+            serde_json::Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .flat_map(|(at, old)| lost(&format!("{place}/{at}"), &new[at], old))
+                .collect(),
+            _ if new == old => Vec::new(),
+            _ => vec![place.to_owned()],
+        }
+    }
+
+    #[test]
+    fn released_files_open_whole_even_with_fields_added() {
+        for file in RELEASED {
+            let extended = file.replace("\"paused\"", "\"added_later\": [1], \"paused\"");
+            for text in [file, &extended] {
+                let saved: SavedState = serde_json::from_str(text).unwrap();
+                let boot_id = saved.boot_id.clone();
+                let reread = serde_json::to_value(SavedState::new(saved.into(), boot_id)).unwrap();
+                let lost = lost("", &reread, &serde_json::from_str(file).unwrap());
+                assert!(lost.is_empty(), "{lost:#?}");
+                assert_eq!(load(text).1.unwrap().pods.len(), text.matches("\"account\"").count());
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let (dir, state) = load(r#"{"format": 2, "pods": {}}"#);
+        assert!(state.unwrap_err().to_string().contains("format 2"));
+        assert!(dir.path().join("state.json").exists());
+    }
+
+    #[test]
+    fn a_damaged_file_is_set_aside() {
+        let (dir, state) = load(&FORMAT_1[..200]);
+        assert!(state.unwrap().pods.is_empty());
+        let kept = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
+        assert!(kept.to_string_lossy().contains("damaged"));
+        assert_eq!(fs::read_to_string(kept).unwrap(), FORMAT_1[..200]);
+    }
+
+    #[test]
+    fn a_time_is_read_to_the_nanosecond_and_one_that_overflows_is_damage() {
+        let with_bank =
+            |bank: &str| load(&FORMAT_1.replace("\"1m\"", &format!("{bank:?}"))).1.unwrap();
+        let longest = with_bank("23h 59m 59s 999ms 999us 999ns");
+        assert_eq!(longest.pods[0].spec.terms.bank, Duration::new(86_399, 999_999_999));
+        for bank in ["18446744073709551615s 1000000000ns", "18446744073709551615s1000000000ns", ""]
+        {
+            assert!(with_bank(bank).pods.is_empty(), "{bank}");
+        }
+    }
+
+    #[test]
+    fn what_is_saved_is_loaded() {
+        let mut state = State::from(serde_json::from_str::<SavedState>(FORMAT_1).unwrap());
+        let hold = state.pods[3].hold.as_mut().unwrap();
+        (hold.limit_lingers, hold.weights) = (true, Some(Weights { own: 2, held: 39 }));
+        state.leaving.push(state.pods.remove(0));
+        state.pods[1].lapse();
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        store.save(state.clone()).unwrap();
+        assert_eq!(store.load(Monotonic::default()), Ok(state));
+    }
+
+    #[test]
+    fn fuzz_state() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        ration_fuzz::bytes(&[FORMAT_1.as_bytes()], |bytes| {
+            fs::write(&store.path, bytes).unwrap();
+            for record in
+                store.load(Monotonic::default()).map(|state| state.pods).unwrap_or_default()
+            {
+                let _ = (record.spec.terms.check(), record.owed_limit(), record.spec.booked());
+            }
+            let kept = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
+            assert_eq!(fs::read(&kept).unwrap(), bytes);
+            fs::remove_file(kept).unwrap();
+        });
+    }
+}

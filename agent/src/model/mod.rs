@@ -1,0 +1,31 @@
+//! What the agent knows of a pod and its node, as plain data. No I/O and no clock.
+
+mod bandwidth;
+mod cgroup;
+mod command;
+mod counter;
+mod error;
+mod files;
+mod gpu;
+mod meter;
+mod problem;
+mod record;
+mod snapshot;
+mod spec;
+mod time;
+
+pub(crate) use bandwidth::Bandwidth;
+pub(crate) use cgroup::{Cgroup, Created};
+pub(crate) use command::{Answer, Change, Command, NewPod, Notice, Removal};
+pub use error::{Error, ErrorKind};
+pub(crate) use error::{OnFile, Result};
+pub(crate) use files::{CpuTotals, Fallback, Found, Limits, Op, Opening, Outcome, ReadBack};
+pub(crate) use gpu::{
+    Device, Format, GpuLimit, GpuReading, GpuSource, GpuTerms, GpuTotals, Grant, ShimSource,
+};
+pub(crate) use meter::Meter;
+pub(crate) use problem::{Bypass, Part, Problem};
+pub(crate) use record::{Hold, Marks, NodeFacts, Record, State, Statement, Usage, Weights};
+pub(crate) use snapshot::{PodView, Snapshot, Steering, Writes};
+pub(crate) use spec::{KubernetesPod, Origin, PodId, Spec, check_name};
+pub(crate) use time::{Monotonic, nanos};

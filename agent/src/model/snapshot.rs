@@ -1,0 +1,59 @@
+//! The node and its pods at one moment, for anyone to read.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ration_policy::{Lane, Ledger, Mode, Percent, TokenRate};
+
+use super::gpu::Device;
+use super::meter::Meter;
+use super::problem::Problem;
+use super::spec::{PodId, Spec};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshot {
+    /// What the node gives out.
+    pub(crate) cpu: Percent,
+    pub(crate) tokens: TokenRate,
+    /// All that NVML lists.
+    pub(crate) gpus: Vec<Device>,
+    /// The GPUs whose price is in those tokens.
+    pub(crate) sold: BTreeSet<String>,
+    /// Those that Ration may sell here, healthy or not.
+    pub(crate) offered: Vec<Device>,
+    /// What keeps the agent from being ready.
+    pub(crate) problems: Vec<String>,
+    /// The UIDs of the pods that an operator has removed from Ration.
+    pub(crate) removed: BTreeSet<String>,
+    /// By name.
+    pub(crate) pods: Vec<PodView>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct PodView {
+    pub(crate) id: PodId,
+    pub(crate) spec: Arc<Spec>,
+    pub(crate) ledger: Ledger,
+    pub(crate) age: Duration,
+    pub(crate) problems: Vec<Problem>,
+    /// None for a pod that is only on record.
+    pub(crate) steering: Option<Steering>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Steering {
+    pub(crate) mode: Mode,
+    /// CPU first.
+    pub(crate) resources: Vec<(Meter, Lane)>,
+    pub(crate) needed_tokens: TokenRate,
+    pub(crate) writes: Writes,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Writes {
+    pub(crate) done: u64,
+    pub(crate) failed: u64,
+    /// Those that undid someone else's.
+    pub(crate) repairs: u64,
+}

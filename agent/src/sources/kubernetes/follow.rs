@@ -1,0 +1,135 @@
+//! The thread that shows the reconciler the node, and does what it says.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use super::advertise::Advertiser;
+use super::allocations::{self, Holding};
+use super::events::Events;
+use super::manifest::{Manifest, Manifests};
+use super::reconcile::{Action, Lookup, Reconciler, Seen};
+use super::{Shared, uninstall};
+use crate::host::cgroup::{self, PodCgroups, Thread};
+use crate::host::now;
+use crate::model::{Cgroup, Command, ErrorKind, Notice, Result};
+
+/// The time between passes when nothing is announced.
+const IDLE: Duration = Duration::from_secs(1);
+/// The same while a new pod's cgroup is awaited, which no watch announces.
+const EAGER: Duration = Duration::from_millis(50);
+/// The least time between passes, however busy the watches are.
+const BREATHER: Duration = Duration::from_millis(20);
+/// How long a starting agent waits for its Node object before it goes by what it last knew.
+const NODE_PATIENCE: Duration = Duration::from_secs(3);
+const NVIDIA_SOCKET: &str = "nvidia-gpu.sock";
+
+struct ThisNode<'a> {
+    shared: &'a Shared,
+    runtime: &'a tokio::runtime::Handle,
+    cgroups: PodCgroups,
+    /// What kubelet has listed in this pass, by `namespace/name`.
+    listed: BTreeMap<String, Holding>,
+}
+
+/// Returns only if the agent has stopped, or must.
+pub(super) fn run(
+    shared: &Shared,
+    mut events: Events,
+    runtime: &tokio::runtime::Handle,
+    woken: &Receiver<()>,
+) -> Result<()> {
+    let (handle, started) = (&shared.handle, now());
+    let mut host =
+        ThisNode { shared, runtime, cgroups: PodCgroups::default(), listed: BTreeMap::new() };
+    let (mut reconciler, mut advertiser) = (Reconciler::default(), Advertiser::default());
+    let mut wait = Duration::ZERO;
+    loop {
+        std::thread::sleep(BREATHER);
+        let _ = woken.recv_timeout(std::mem::replace(&mut wait, EAGER));
+        let facts = shared.node.read(|all| all.values().next().copied()).flatten();
+        if facts.is_none() && now() - started < NODE_PATIENCE {
+            continue;
+        }
+        let config = handle.config();
+        let nvidia = shared.settings.plugin_dir().join(NVIDIA_SOCKET);
+        handle.tell(Notice::Node(facts, !config.observe && UnixStream::connect(nvidia).is_ok()));
+        let node = handle.look()?.node;
+        let by_uid = |pod: &Manifest| (pod.uid.clone(), pod.clone());
+        let manifests: Option<Manifests> =
+            shared.pods.read(|all| all.values().map(by_uid).collect());
+        if !config.observe {
+            advertiser.advertise(shared, &node, manifests.as_ref(), || host.list())?;
+        }
+        wait = IDLE;
+        let Some(manifests) = &manifests else { continue };
+        if uninstall::is_asked(manifests) {
+            uninstall::free_this_node(handle, &node)?;
+            continue;
+        }
+        host.listed.clear();
+        let seen = Seen { now: now(), config: &config, node: &node, manifests };
+        for action in reconciler.pass(seen, &mut host) {
+            let warning = match action {
+                Action::Tell(notice) => {
+                    handle.tell(notice);
+                    continue;
+                }
+                Action::Ask(manifest, command) => {
+                    let what =
+                        if matches!(command, Command::Add(_)) { "adopted" } else { "revised" };
+                    let outcome = handle.ask(command);
+                    let Some(manifest) = manifest else { continue };
+                    let outcome = outcome.map(|_| tracing::info!(pod = manifest.name, "{what}"));
+                    outcome.err().and_then(|error| reconciler.failed(seen.now, manifest, &error))
+                }
+                warning @ Action::Warn(..) => Some(warning),
+            };
+            // An observing agent leaves no trace, not even an Event.
+            if let Some(Action::Warn(manifest, reason, text)) = warning.filter(|_| !config.observe)
+            {
+                events.warn(manifest, reason, &text);
+            }
+        }
+        events.forget_all_but(|uid| seen.is_alive(uid));
+        if reconciler.awaits_a_pod(seen.now) {
+            wait = EAGER;
+        }
+    }
+}
+
+impl ThisNode<'_> {
+    fn list(&self) -> Result<BTreeMap<String, Holding>> {
+        self.runtime.block_on(allocations::list(&self.shared.settings))
+    }
+}
+
+impl Lookup for ThisNode<'_> {
+    fn cgroup(&mut self, uid: &str) -> Result<Cgroup> {
+        self.cgroups
+            .find(uid)?
+            .ok_or_else(|| ErrorKind::NotFound.because("its cgroup cannot be found"))
+    }
+
+    fn holding(&mut self, pod: &Manifest, with_init_containers: bool) -> Result<Holding> {
+        if !self.listed.contains_key(&pod.name) {
+            self.listed = self.list()?;
+        }
+        let unlisted = || ErrorKind::NotFound.because("kubelet does not list it");
+        let mut holding = self.listed.remove(&pod.name).ok_or_else(unlisted)?;
+        if with_init_containers {
+            let stored = allocations::checkpoint(&self.shared.settings).remove(&pod.uid);
+            holding.containers.extend(stored.into_iter().flat_map(|stored| stored.containers));
+        }
+        Ok(holding)
+    }
+
+    fn has_processes(&self, cgroup: &Cgroup) -> bool {
+        !cgroup::pids(cgroup).is_empty()
+    }
+
+    fn threads(&self, cgroup: &Cgroup) -> HashMap<i32, Thread> {
+        cgroup::threads(cgroup)
+    }
+}

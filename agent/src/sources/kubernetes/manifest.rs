@@ -1,0 +1,112 @@
+//! What Ration needs to know of a Pod object.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use kube::ResourceExt;
+use ration_kube::{ANNOTATION_PREFIX, Requests, reference};
+
+/// The shortest quota that kubelet writes, at its usual period, in cores.
+const LEAST_CPU_LIMIT: f64 = 0.01;
+const MOST_LABEL_BYTES: usize = 4096;
+
+/// The node's pods, by the UID that kubelet uses.
+pub(super) type Manifests = BTreeMap<String, Manifest>;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Manifest {
+    /// `namespace/name`.
+    pub(super) name: String,
+    /// The UID as kubelet knows it, which is in the cgroup's name. A static pod's is its config hash.
+    pub(super) uid: String,
+    pub(super) reference: ObjectReference,
+    pub(super) tokens: f64,
+    pub(super) slots: f64,
+    /// Whether kubelet has yet to admit it, and more than one of its containers asks for slots.
+    pub(super) awaits_slots_for_several: bool,
+    /// The pod's CPU limit in cores. It has one only if it states one, or all its containers do.
+    pub(super) cpu_limit: Option<f64>,
+    pub(super) any_cpu_limit: bool,
+    pub(super) cpu_request: f64,
+    /// GPUs asked of NVIDIA's own plugin.
+    pub(super) nvidia_gpus: f64,
+    pub(super) finished: bool,
+    pub(super) labels: BTreeMap<String, String>,
+    /// Ration's annotations, without their prefix.
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+/// Labels go into every report, whose size is limited, so a tenant's must not crowd out its neighbours.
+fn few_labels(pod: &Pod) -> BTreeMap<String, String> {
+    let mut bytes = 0;
+    let fitting = pod.labels().iter().take_while(|(key, value)| {
+        bytes += key.len() + value.len() + 8;
+        bytes <= MOST_LABEL_BYTES
+    });
+    fitting.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+impl Manifest {
+    pub(super) fn of(pod: &Pod, token_resource: &str) -> Option<Self> {
+        let requests = Requests::of(pod.spec.as_ref()?, &[token_resource]);
+        // Anyone can write these annotations. But kubelet runs no mirror pod, and a pod is steered
+        // only if kubelet lists it by name, so a forged one cannot point at another's cgroup.
+        let is_mirror = pod.annotations().contains_key("kubernetes.io/config.mirror");
+        let hash = pod.annotations().get("kubernetes.io/config.hash");
+        let hash = hash.filter(|hash| {
+            is_mirror && hash.len() == 32 && hash.chars().all(|c| c.is_ascii_hexdigit())
+        });
+        let ours = |(key, value): (&String, &String)| {
+            Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_owned(), value.clone()))
+        };
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let is_admitted = pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
+        Some(Self {
+            name: format!("{}/{}", pod.namespace()?, pod.name_any()),
+            uid: hash.cloned().or(pod.uid())?,
+            reference: reference(pod),
+            tokens: requests.tokens,
+            slots: requests.slots,
+            awaits_slots_for_several: !is_admitted && requests.containers_with_slots > 1,
+            cpu_limit: requests.cpu_limit.map(|cores| cores.max(LEAST_CPU_LIMIT)),
+            any_cpu_limit: requests.any_cpu_limit,
+            cpu_request: requests.cpu_request,
+            nvidia_gpus: requests.nvidia_gpus,
+            finished: matches!(phase, Some("Succeeded" | "Failed")),
+            labels: few_labels(pod),
+            annotations: pod.annotations().iter().filter_map(ours).collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn manifest(annotations: Value, spec: Value) -> Manifest {
+        let metadata =
+            json!({"namespace": "ns", "name": "p", "uid": "a-b", "annotations": annotations});
+        Manifest::of(
+            &serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap(),
+            "t",
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn only_a_mirror_pod_goes_by_its_config_hash() {
+        let hash = "0123456789abcdef0123456789abcdef";
+        let uid = |annotations| manifest(annotations, json!({"containers": []})).uid;
+        assert_eq!(
+            uid(json!({"kubernetes.io/config.hash": hash, "kubernetes.io/config.mirror": hash})),
+            hash
+        );
+        assert_eq!(uid(json!({"kubernetes.io/config.hash": hash})), "a-b");
+        assert_eq!(
+            uid(json!({"kubernetes.io/config.hash": "c-d", "kubernetes.io/config.mirror": ""})),
+            "a-b"
+        );
+    }
+}

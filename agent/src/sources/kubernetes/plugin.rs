@@ -1,0 +1,195 @@
+//! The device plugin service that kubelet calls, one for tokens and one for GPU slots.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ration_kube::SLOT_RESOURCE;
+use ration_policy::Packing;
+use ration_proto::deviceplugin::device_plugin_server::DevicePlugin;
+use ration_proto::deviceplugin::{
+    self as api, ContainerAllocateResponse, DevicePluginOptions, Empty,
+};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::allocations::Granted;
+use super::{Shared, inject, slots};
+use crate::model::{ErrorKind, Result};
+
+/// Allocations this close together are taken to be for one pod.
+const SAME_POD: Duration = Duration::from_millis(250);
+/// How much later than kubelet the agent may hear of a new pod.
+const WATCH_LAG: Duration = Duration::from_millis(100);
+
+type Answer<T> = std::result::Result<Response<T>, Status>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Tokens,
+    Slots,
+}
+
+impl Kind {
+    pub(super) fn resource(self, shared: &Shared) -> &'static str {
+        if self == Self::Tokens { shared.settings.token_resource() } else { SLOT_RESOURCE }
+    }
+
+    pub(super) fn options(self) -> DevicePluginOptions {
+        DevicePluginOptions { get_preferred_allocation_available: self == Self::Slots }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Plugin {
+    pub(super) shared: Arc<Shared>,
+    pub(super) kind: Kind,
+    /// How many device lists kubelet is following.
+    pub(super) followers: Arc<AtomicUsize>,
+    /// Closes when this socket is given up.
+    pub(super) open: watch::Receiver<()>,
+    /// The GPU of the last allocation, and its time.
+    pub(super) recent: Arc<Mutex<Option<(String, Instant)>>>,
+}
+
+impl Plugin {
+    fn per_gpu(&self) -> u32 {
+        self.shared.handle.config().node.gpu_slots
+    }
+
+    /// Sends the device list whenever it changes, until kubelet or the socket goes away.
+    async fn send_lists(
+        mut self,
+        lists: mpsc::Sender<std::result::Result<api::ListAndWatchResponse, Status>>,
+    ) {
+        let mut offers = self.shared.offer.subscribe();
+        let mut last = None;
+        loop {
+            let offer = offers.borrow_and_update().clone().unwrap_or_default();
+            let devices = if self.kind == Kind::Tokens {
+                offer.token_devices()
+            } else {
+                offer.slot_devices(self.per_gpu())
+            };
+            // The tokens are too many to keep a copy of, and change with nearly every offer anyway.
+            let same = self.kind == Kind::Slots
+                && last.replace(devices.clone()).as_ref() == Some(&devices);
+            if !same && lists.send(Ok(api::ListAndWatchResponse { devices })).await.is_err() {
+                return;
+            }
+            tokio::select! {
+                _ = offers.changed() => {}
+                _ = self.open.changed() => return,
+                () = lists.closed() => return,
+            }
+        }
+    }
+
+    /// The GPU of the last allocation, if that may have been for the same pod. Kubelet does not say.
+    async fn gpu_of_same_pod(&self, packing: Packing) -> Option<String> {
+        let (gpu, _) = self.recent.lock().clone().filter(|(_, at)| at.elapsed() < SAME_POD)?;
+        if packing == Packing::Pack {
+            return Some(gpu);
+        }
+        // A Job's pods arrive this close together too, and must not end up on one GPU.
+        tokio::time::sleep(WATCH_LAG).await;
+        self.shared
+            .pods
+            .read(|pods| pods.values().any(|pod| pod.awaits_slots_for_several))?
+            .then_some(gpu)
+    }
+
+    fn allocate_container(&self, ids: &[String]) -> Result<ContainerAllocateResponse> {
+        let handle = &self.shared.handle;
+        let offer = self.shared.offer.borrow().clone().unwrap_or_default();
+        let mut granted = Granted::default();
+        let grants = match self.kind {
+            Kind::Tokens => {
+                granted.tokens = ids.iter().filter_map(|id| id.parse().ok()).collect();
+                self.shared.granted.lock().extend(&granted.tokens);
+                inject::first_gpu(&offer.gpus)
+            }
+            Kind::Slots => {
+                let sold = offer.slot_devices(self.per_gpu());
+                if let Some(unknown) =
+                    ids.iter().find(|id| !sold.iter().any(|slot| slot.id == **id))
+                {
+                    return Err(
+                        ErrorKind::NotFound.because(format!("this node has no GPU slot {unknown}"))
+                    );
+                }
+                slots::check_packed(ids, self.per_gpu())
+                    .map_err(|why| ErrorKind::Exhausted.because(why))?;
+                granted.slots = ids.iter().cloned().collect();
+                *self.recent.lock() =
+                    ids.last().map(|id| (slots::gpu_of(id).to_owned(), Instant::now()));
+                slots::grants(ids, self.per_gpu(), &offer.gpus)
+            }
+        };
+        let _ = self.shared.wake.try_send(());
+        match inject::container_dir(&handle.config(), &granted) {
+            _ if offer.gpus.is_empty() => Ok(ContainerAllocateResponse::default()),
+            Some(dir) => inject::with_gpus(handle, dir, grants),
+            None => Ok(inject::without_gpus(handle)),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl DevicePlugin for Plugin {
+    type ListAndWatchStream =
+        ReceiverStream<std::result::Result<api::ListAndWatchResponse, Status>>;
+
+    async fn get_device_plugin_options(&self, _: Request<Empty>) -> Answer<DevicePluginOptions> {
+        Ok(Response::new(self.kind.options()))
+    }
+
+    async fn list_and_watch(&self, _: Request<Empty>) -> Answer<Self::ListAndWatchStream> {
+        let (lists, stream) = mpsc::channel(1);
+        let (plugin, followers) = (self.clone(), Arc::clone(&self.followers));
+        followers.fetch_add(1, Ordering::SeqCst);
+        tokio::spawn(async move {
+            plugin.send_lists(lists).await;
+            followers.fetch_sub(1, Ordering::SeqCst);
+        });
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+
+    async fn get_preferred_allocation(
+        &self,
+        request: Request<api::PreferredAllocationRequest>,
+    ) -> Answer<api::PreferredAllocationResponse> {
+        let packing = self.shared.handle.config().node.gpu_packing;
+        let recent = self.gpu_of_same_pod(packing).await;
+        let choose = |asked: &api::ContainerPreferredAllocationRequest| {
+            let count = asked.allocation_size.try_into().unwrap_or(0);
+            api::DeviceIds {
+                ids: slots::choose(
+                    &asked.available_ids,
+                    &asked.must_include_ids,
+                    count,
+                    recent.as_deref(),
+                    packing,
+                ),
+            }
+        };
+        let container_responses = request.get_ref().container_requests.iter().map(choose).collect();
+        Ok(Response::new(api::PreferredAllocationResponse { container_responses }))
+    }
+
+    async fn allocate(
+        &self,
+        request: Request<api::AllocateRequest>,
+    ) -> Answer<api::AllocateResponse> {
+        let plugin = self.clone();
+        let allocated = self.shared.handle.blocking(move |_| {
+            let containers = request.get_ref().container_requests.iter();
+            containers
+                .map(|container| plugin.allocate_container(&container.ids))
+                .collect::<Result<_>>()
+        });
+        Ok(Response::new(api::AllocateResponse { container_responses: allocated.await? }))
+    }
+}

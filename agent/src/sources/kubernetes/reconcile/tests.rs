@@ -1,0 +1,255 @@
+//! The reconciler with the real engine, on a modelled host.
+
+use std::collections::BTreeSet;
+
+use ration_policy::{Mode, Percent, PolicyKind, TokenRate};
+
+use super::super::allocations::Granted;
+use super::super::offer::Offer;
+use super::*;
+use crate::engine::tests::world::{GPU, NO_LIMIT, World, cgroup, gpu, reserve};
+use crate::model::Bypass;
+
+struct Cluster {
+    world: World,
+    manifests: Manifests,
+    reconciler: Reconciler,
+    slots: BTreeSet<String>,
+    /// The reasons of the Events so far.
+    reasons: BTreeSet<&'static str>,
+}
+
+/// Each pod's cgroup is named after its UID.
+struct Host<'a>(&'a World, &'a BTreeSet<String>);
+
+impl Lookup for Host<'_> {
+    fn cgroup(&mut self, uid: &str) -> Result<Cgroup> {
+        self.0
+            .groups
+            .get(uid)
+            .map(|_| cgroup(uid))
+            .ok_or_else(|| ErrorKind::NotFound.because("no cgroup"))
+    }
+
+    fn holding(&mut self, _: &Manifest, _: bool) -> Result<Holding> {
+        let granted = Granted { slots: self.1.clone(), ..Granted::default() };
+        Ok(Holding { containers: [("main".to_owned(), granted)].into(), exclusive_cpus: false })
+    }
+
+    fn has_processes(&self, _: &Cgroup) -> bool {
+        self.0.groups.values().any(|group| group.demand[0] > Percent::ZERO)
+    }
+
+    /// One thread, which always wants to run.
+    fn threads(&self, _: &Cgroup) -> HashMap<i32, Thread> {
+        [(1, Thread { runnable: true, sleeps: Some(0), waited_ns: 0 })].into()
+    }
+}
+
+impl Cluster {
+    /// With the pod `ns/web`, whose UID is `a`. The first pass has yet to be made.
+    fn new(settings: &str) -> Self {
+        let (manifests, reconciler, slots, reasons) = Default::default();
+        let mut cluster =
+            Self { world: World::new(settings, &["a"]), manifests, reconciler, slots, reasons };
+        cluster.create("a");
+        cluster
+    }
+
+    fn create(&mut self, uid: &str) {
+        let (name, uid) = ("ns/web".to_owned(), uid.to_owned());
+        let manifest = Manifest {
+            name,
+            uid: uid.clone(),
+            tokens: 50.0,
+            cpu_request: 0.5,
+            ..Manifest::default()
+        };
+        self.manifests.insert(uid, manifest);
+    }
+
+    fn manifest(&mut self) -> &mut Manifest {
+        self.manifests.values_mut().next().unwrap()
+    }
+
+    fn annotate(&mut self, key: &str, value: &str) {
+        self.manifest().annotations.insert(key.to_owned(), value.to_owned());
+    }
+
+    fn pod(&self) -> PodView {
+        self.world.pod("ns/web").unwrap()
+    }
+
+    /// Makes this many passes, half a second apart.
+    fn run(&mut self, passes: usize) {
+        for _ in 0..passes {
+            self.world.run(0.5);
+            let (node, config) =
+                (self.world.engine.as_ref().unwrap().snapshot(), self.world.config.clone());
+            let seen = Seen {
+                now: self.world.now,
+                config: &config,
+                node: &node,
+                manifests: &self.manifests,
+            };
+            for action in self.reconciler.pass(seen, &mut Host(&self.world, &self.slots)) {
+                let warning = match action {
+                    Action::Tell(notice) => {
+                        self.world.tell(notice);
+                        None
+                    }
+                    Action::Ask(pod, command) => {
+                        let refused = self.world.ask(command).err().zip(pod);
+                        refused
+                            .and_then(|(error, pod)| self.reconciler.failed(seen.now, pod, &error))
+                    }
+                    warning => Some(warning),
+                };
+                if let Some(Action::Warn(_, reason, _)) = warning {
+                    self.reasons.insert(reason);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pod_is_adopted_with_its_slots_and_freed_when_it_ends() {
+    let mut cluster = Cluster::new("");
+    (cluster.world.gpus, cluster.slots) =
+        (vec![gpu()], [0, 1].map(|slot| slots::id(GPU, slot)).into());
+    cluster.run(1);
+    let grant = cluster.pod().spec.shim().unwrap().grant(GPU).cloned().unwrap();
+    assert_eq!((grant.share, grant.memory_cap_bytes), (Some(0.25), Some(2 << 30)));
+    cluster.manifest().finished = true;
+    cluster.run(1);
+    assert!(cluster.world.pod("ns/web").is_none() && cluster.reasons.is_empty());
+    assert_eq!(cluster.world.group("a").limit, NO_LIMIT);
+}
+
+#[test]
+fn a_pod_that_cannot_be_adopted_is_awaited_for_ten_seconds_and_then_reported() {
+    let obstacles: [fn(&mut Cluster); 3] = [
+        |cluster| cluster.world.groups.clear(),
+        |cluster| cluster.slots = ["GPU-unlisted_0".to_owned()].into(),
+        |cluster| cluster.world.group("a").is_locked = true,
+    ];
+    for obstacle in obstacles {
+        let mut cluster = Cluster::new("");
+        obstacle(&mut cluster);
+        cluster.run(19);
+        assert!(cluster.reasons.is_empty() && cluster.reconciler.awaits_a_pod(cluster.world.now));
+        cluster.run(3);
+        assert!(
+            cluster.reasons == ["NotSteered"].into()
+                && !cluster.reconciler.awaits_a_pod(cluster.world.now)
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_is_deleted_by_force_keeps_its_budget_until_its_name_is_needed() {
+    let mut cluster = Cluster::new("");
+    cluster.world.group("a").demand[0] = Percent(10.0);
+    cluster.run(1);
+    cluster.manifests.clear();
+    cluster.run(5);
+    assert_eq!(cluster.pod().spec.uid(), Some("a"));
+    cluster.world.make("b", NO_LIMIT);
+    cluster.create("b");
+    cluster.run(1);
+    assert_eq!((cluster.pod().spec.uid(), cluster.world.groups["a"].limit), (Some("b"), NO_LIMIT));
+}
+
+#[test]
+fn a_pod_that_an_operator_has_removed_is_not_adopted_again() {
+    let mut cluster = Cluster::new("");
+    cluster.run(1);
+    cluster.world.ask(Command::Remove(Removal::Named("ns/web".into()))).unwrap();
+    cluster.run(5);
+    assert!(cluster.world.pod("ns/web").is_none());
+}
+
+#[test]
+fn terms_follow_annotations_every_two_seconds_and_a_new_cpu_limit_at_once() {
+    let mut cluster = Cluster::new("");
+    cluster.run(1);
+    cluster.annotate("policy", "static");
+    cluster.run(1);
+    cluster.annotate("policy", "adaptive");
+    cluster.run(3);
+    assert_eq!(cluster.pod().spec.terms.policy, PolicyKind::Static);
+    cluster.run(1);
+    assert_eq!(cluster.pod().spec.terms.policy, PolicyKind::Adaptive);
+    cluster.manifest().any_cpu_limit = true;
+    cluster.run(1);
+    assert_eq!(
+        (cluster.world.groups["a"].limit, &cluster.reasons),
+        (NO_LIMIT, &["CpuLeftAlone"].into())
+    );
+}
+
+#[test]
+fn a_pause_waits_until_a_deep_debt_is_repaid() {
+    let mut cluster = Cluster::new("");
+    cluster.run(1);
+    cluster.world.group("a").used[0] += Duration::from_secs(3);
+    cluster.run(1);
+    cluster.annotate("pause", "true");
+    cluster.run(2);
+    assert_eq!(cluster.pod().steering.unwrap().mode, Mode::Steered);
+    cluster.run(6);
+    assert_eq!(cluster.pod().steering.unwrap().mode, Mode::Paused);
+}
+
+#[test]
+fn a_bypass_and_a_failed_write_give_two_reasons() {
+    let mut cluster = Cluster::new("");
+    cluster.world.gpus = vec![gpu()];
+    cluster.run(1);
+    let group = cluster.world.group("a");
+    (group.is_locked, group.findings) =
+        (true, vec![Problem::Bypass(Bypass::Work { gpu: GPU.into() })]);
+    cluster.run(6);
+    assert_eq!(cluster.reasons, ["ShimBypassed", "SteeringProblem"].into());
+}
+
+#[test]
+fn a_pod_with_no_request_is_starved_while_it_wants_to_run_and_gets_next_to_nothing() {
+    let mut cluster = Cluster::new("");
+    cluster.run(10);
+    assert!(cluster.reasons.is_empty(), "it has a request");
+    cluster.manifest().cpu_request = 0.0;
+    cluster.run(4);
+    assert!(cluster.reasons.is_empty(), "one look is too few");
+    cluster.run(2);
+    assert_eq!(
+        (cluster.pod().problems, &cluster.reasons),
+        (vec![Problem::Starved], &["Starved"].into())
+    );
+    cluster.world.group("a").demand[0] = Percent(45.0);
+    cluster.run(8);
+    assert!(cluster.pod().problems.is_empty());
+}
+
+#[test]
+fn a_pod_with_no_tokens_is_only_observed_and_told_if_it_has_slots() {
+    for (settings, income) in [("", None), ("observe = true", Some(TokenRate(50.0)))] {
+        let mut cluster = Cluster::new(settings);
+        (cluster.manifest().tokens, cluster.manifest().slots) = (0.0, 1.0);
+        cluster.run(1);
+        assert_eq!(cluster.world.pod("ns/web").map(|pod| pod.spec.income().rate()), income);
+        assert_eq!(cluster.reasons.contains("NoTokens"), income.is_none());
+    }
+}
+
+#[test]
+fn what_an_operator_adds_to_a_reservation_is_withheld_from_the_scheduler() {
+    let mut cluster = Cluster::new("");
+    cluster.run(1);
+    let mut offered = |tokens| {
+        cluster.world.ask(reserve("ns/web", tokens)).unwrap();
+        Offer::of(&cluster.world.engine.as_ref().unwrap().snapshot(), &BTreeSet::new()).tokens.len()
+    };
+    assert_eq!([offered(50.0), offered(80.0), offered(10.0)], [800, 770, 800]);
+}
