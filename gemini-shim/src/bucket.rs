@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ration_shim_protocol::clock::MS;
 use ration_shim_protocol::control::Share;
 
-use crate::gpu::View;
+use crate::view::View;
 
 /// The bucket holds what the limit earns in this time.
 const BURST: u64 = 50 * MS;

@@ -1,11 +1,9 @@
 //! The real driver: finding its functions, and the calls that the shim makes for itself.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ration_shim_protocol::Uuid;
-
-use crate::lookup::real_dlsym;
 
 /// A `CUresult`.
 pub type Status = i32;
@@ -65,6 +63,25 @@ impl Symbol {
         self.address.store(address.max(Self::MISSING), Relaxed);
         address
     }
+}
+
+pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+pub fn real_dlsym() -> Dlsym {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    const FIRST_VERSION: &CStr =
+        if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
+    extern "C" fn nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
+        std::ptr::null_mut()
+    }
+    if ADDRESS.load(Relaxed) == 0 {
+        // SAFETY: both names are C strings.
+        let address =
+            unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) };
+        ADDRESS.store(address as usize, Relaxed);
+    }
+    // SAFETY: the address is null or that of `dlsym`.
+    unsafe { std::mem::transmute::<usize, Option<Dlsym>>(ADDRESS.load(Relaxed)) }.unwrap_or(nothing)
 }
 
 /// The driver, if the program has loaded it. Our reference keeps it loaded.

@@ -7,8 +7,9 @@ use ration_shim_protocol::clock::{MS, SECOND, US};
 use ration_shim_protocol::control::Lease;
 use ration_shim_protocol::usage::CLAIM_LIFE;
 
-use crate::gpu::{Gpu, View};
-use crate::queue::{LaneId, Queue};
+use crate::gpu::Gpu;
+use crate::queue::{LaneId, Queue, STALL};
+use crate::view::View;
 use crate::{bucket, lock};
 
 /// Queued work cannot be called back, so a stream takes no more while it has this much.
@@ -20,9 +21,7 @@ const QUEUE_NAP: u64 = 4 * MS;
 const BATCH: u64 = 10 * MS;
 const LONGEST_NAP: u64 = 20 * MS;
 const FIRST_NAP: u64 = 50 * US;
-/// A kernel that has run this long may be waiting for a launch on another stream, as NCCL's do.
-pub const STALL: u64 = 25 * MS;
-/// Or, seldom, for something that the host will do only after a launch on its own stream.
+/// Seldom, a kernel waits for something that the host will do only after a launch on its own stream.
 const STALL_IN_STREAM: u64 = SECOND;
 
 pub enum Admission {
@@ -51,7 +50,7 @@ pub fn admit(gpu: &Gpu, lane: LaneId) -> Option<(MutexGuard<'_, Queue>, Admissio
         let view = link.as_ref().and_then(|link| gpu.view(link));
         if let Some((hold, since)) = held {
             if let Some(view) = &view {
-                queue.settle(gpu, view);
+                queue.settle(&gpu.tally, view);
                 count_wait(view, hold, since);
             }
             leave(&mut queue, hold);
@@ -61,7 +60,7 @@ pub fn admit(gpu: &Gpu, lane: LaneId) -> Option<(MutexGuard<'_, Queue>, Admissio
         let mut hold = examine(gpu, &mut queue, &view, lane);
         if hold.is_some() && held.is_none() {
             // What is known of the queue may be some milliseconds old.
-            queue.settle(gpu, &view);
+            queue.settle(&gpu.tally, &view);
             hold = examine(gpu, &mut queue, &view, lane);
         }
         let running_for = if hold.is_some() { running_for(&view, queue.finished_at) } else { 0 };
@@ -109,7 +108,7 @@ fn examine(gpu: &Gpu, queue: &mut Queue, view: &View<'_>, lane: LaneId) -> Optio
     // The agent takes the lease from a pod with no claim, so look again after making one.
     queue.claim(view);
     if view.lease() == Lease::Closed {
-        queue.settle(gpu, view);
+        queue.settle(&gpu.tally, view);
         return Some(Hold::Lease);
     }
     None
@@ -150,9 +149,9 @@ fn enter(
     let nap = match hold {
         Hold::Bucket(until) => {
             queue.throttled += 1;
-            gpu.open.store(false, Relaxed);
+            gpu.tally.open.store(false, Relaxed);
             if queue.lanes.is_empty() && queue.launching == 0 {
-                queue.rest(gpu, view);
+                queue.rest(&gpu.tally, view);
             }
             (until - view.now).saturating_add(BATCH).min(LONGEST_NAP)
         }

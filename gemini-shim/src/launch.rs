@@ -55,9 +55,10 @@ thread_local! {
 impl Permit {
     #[inline]
     fn spend(&self, launch: Launch) -> Option<(&'static Gpu, u64)> {
-        let gpu = self.gpu.get().filter(|gpu| gpu.open.load(Relaxed))?;
+        let gpu = self.gpu.get().filter(|gpu| gpu.tally.open.load(Relaxed))?;
         let launches = self.launches.get().checked_sub(1).filter(|_| launch.shape.is_some())?;
-        let estimate = gpu.estimates.get(launch.key()).filter(|estimate| estimate.trusted())?;
+        let estimate =
+            gpu.tally.estimates.get(launch.key()).filter(|estimate| estimate.trusted())?;
         let nanos = self.nanos.get().checked_sub(estimate.nanos)?;
         driver::current_context().filter(|&context| context == self.context.get())?;
         self.launches.set(launches);
@@ -75,7 +76,7 @@ impl Permit {
         self.launches.set(0);
         self.context.set(context);
         // A destroyed context's handle can come back on another GPU, so the driver is asked each time.
-        let gpu = gpu::of_context(Some(context));
+        let gpu = gpu::of_context(Some(context), watcher::pod);
         self.gpu.set(gpu.ok().flatten());
         gpu
     }
@@ -92,7 +93,7 @@ pub fn run(launch: Launch, call: impl Fn() -> Status) -> Status {
     };
     let status = call();
     if status == SUCCESS {
-        gpu.add_untimed(nanos);
+        gpu.tally.add_untimed(nanos);
     }
     status
 }
@@ -133,18 +134,18 @@ fn timed(launch: Launch, call: &dyn Fn() -> Status) -> Status {
     let submitted = before..clock::now();
 
     let keys = [launch.key(), Key::of(launch.work)];
-    let estimate = gpu.estimates.get(keys[0]).or_else(|| gpu.estimates.get(keys[1]));
+    let estimate = gpu.tally.estimates.get(keys[0]).or_else(|| gpu.tally.estimates.get(keys[1]));
     let mut queue = lock(&gpu.queue);
     queue.launching -= 1;
     let link = gpu.pod.link();
     let Some(view) = link.as_ref().and_then(|link| gpu.view(link)).filter(|_| recorded) else {
         queue.timer(context).give_back(events);
         if status == SUCCESS {
-            gpu.add_untimed(estimate.map_or(0, |estimate| estimate.nanos));
+            gpu.tally.add_untimed(estimate.map_or(0, |estimate| estimate.nanos));
         }
         return status;
     };
-    let run = queue.collect_run(gpu, before);
+    let run = queue.collect_run(&gpu.tally, before);
     let known = estimate.map(|estimate| estimate.nanos);
     let prepaid = (known.unwrap_or(0) + run.nanos).min(MOST_PREPAID);
     bucket::debit(&view, prepaid);
@@ -166,9 +167,9 @@ fn timed(launch: Launch, call: &dyn Fn() -> Status) -> Status {
             progress: Progress::Queued(before),
         },
     );
-    gpu.count_timed();
+    gpu.tally.count_timed();
     if matches!(admission, Admission::Regular) && !gpu.pod.time_all {
-        gpu.open.store(true, Relaxed);
+        gpu.tally.open.store(true, Relaxed);
         PERMIT.with(|permit| permit.renew(view.now));
     }
     status

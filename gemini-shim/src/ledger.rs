@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::driver::{self, Handle};
-use crate::gpu::Gpu;
+use ration_shim_protocol::Uuid;
+
+use crate::driver::{self, Device, Handle};
+use crate::pod::Pod;
+use crate::view::View;
 
 const POOL_RESERVED: i32 = 5;
 const POOL_USED: i32 = 7;
@@ -27,8 +30,10 @@ pub struct Entry {
     references: u64,
 }
 
-#[derive(Default)]
 pub struct Ledger {
+    pod: &'static Pod,
+    device: Device,
+    uuid: Uuid,
     blocks: BTreeMap<Block, Entry>,
     block_bytes: u64,
     /// Physical memory by the address at which it is mapped.
@@ -47,10 +52,24 @@ pub struct Budget {
 }
 
 impl Ledger {
+    pub fn new(pod: &'static Pod, device: Device, uuid: Uuid) -> Self {
+        Self {
+            pod,
+            device,
+            uuid,
+            blocks: BTreeMap::new(),
+            block_bytes: 0,
+            mappings: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            graphs: None,
+            pending: 0,
+        }
+    }
+
     /// Tells the pod what this process holds, and returns the pod's budget if it has a cap.
-    fn publish(&self, gpu: &Gpu) -> Option<Budget> {
-        let link = gpu.pod.link()?;
-        let view = gpu.view(&link)?;
+    fn publish(&self) -> Option<Budget> {
+        let link = self.pod.link()?;
+        let view = View::of(self.pod, self.uuid, &link)?;
         let parts = [self.block_bytes, self.pending]
             .into_iter()
             .chain(self.pools.values().copied())
@@ -60,7 +79,7 @@ impl Ledger {
     }
 
     /// The same, after asking the driver about pools and graphs, which change without a call that we see.
-    pub fn refresh(&mut self, gpu: &Gpu) -> Option<Budget> {
+    pub fn refresh(&mut self) -> Option<Budget> {
         if !self.pools.is_empty() || self.graphs.is_some() {
             driver::relaxed(|| {
                 for (pool, reserved) in &mut self.pools {
@@ -70,37 +89,37 @@ impl Ledger {
                 }
                 if let Some(reserved) = &mut self.graphs {
                     *reserved = driver::get(|bytes| {
-                        driver::graph_memory(gpu.device, GRAPH_RESERVED, bytes)
+                        driver::graph_memory(self.device, GRAPH_RESERVED, bytes)
                     })
                     .unwrap_or(0);
                 }
             });
         }
-        self.publish(gpu)
+        self.publish()
     }
 
-    pub fn within_cap(&mut self, gpu: &Gpu) -> bool {
-        self.refresh(gpu).is_none_or(|budget| budget.held <= budget.cap)
+    pub fn within_cap(&mut self) -> bool {
+        self.refresh().is_none_or(|budget| budget.held <= budget.cap)
     }
 
     /// Sets `bytes` aside if they fit. They are published before the sum is read, so two processes cannot both
     /// take the last of the cap.
-    pub fn reserve(&mut self, gpu: &Gpu, bytes: u64) -> bool {
+    pub fn reserve(&mut self, bytes: u64) -> bool {
         let Some(pending) = self.pending.checked_add(bytes) else { return false };
         self.pending = pending;
-        let fits = bytes == 0 || self.within_cap(gpu) || {
+        let fits = bytes == 0 || self.within_cap() || {
             self.trim_pools();
-            self.within_cap(gpu)
+            self.within_cap()
         };
         if !fits {
-            self.unreserve(gpu, bytes);
+            self.unreserve(bytes);
         }
         fits
     }
 
-    pub fn unreserve(&mut self, gpu: &Gpu, bytes: u64) {
+    pub fn unreserve(&mut self, bytes: u64) {
         self.pending -= bytes;
-        self.publish(gpu);
+        self.publish();
     }
 
     /// The driver would do this before it ran out of memory.
@@ -135,10 +154,10 @@ impl Ledger {
         self.blocks.remove(&block)
     }
 
-    pub fn end_free(&mut self, gpu: &Gpu, block: Block, entry: Entry, freed: bool) {
+    pub fn end_free(&mut self, block: Block, entry: Entry, freed: bool) {
         if freed {
             self.block_bytes -= entry.bytes;
-            self.publish(gpu);
+            self.publish();
         } else {
             self.blocks.insert(block, entry);
         }
@@ -151,20 +170,20 @@ impl Ledger {
         }
     }
 
-    pub fn unmap(&mut self, gpu: &Gpu, address: u64, bytes: u64) {
+    pub fn unmap(&mut self, address: u64, bytes: u64) {
         let gone: Vec<_> =
             self.mappings.extract_if(address..address.saturating_add(bytes), |_, _| true).collect();
         for block in gone.into_iter().map(|(_, handle)| Block::Physical(handle)) {
             if let Some(entry) = self.begin_free(block) {
-                self.end_free(gpu, block, entry, true);
+                self.end_free(block, entry, true);
             }
         }
     }
 
-    pub fn forget_context(&mut self, gpu: &Gpu, context: Handle) {
+    pub fn forget_context(&mut self, context: Handle) {
         let gone = self.blocks.extract_if(.., |_, entry| entry.context == Some(context));
         self.block_bytes -= gone.map(|(_, entry)| entry.bytes).sum::<u64>();
-        self.refresh(gpu);
+        self.refresh();
     }
 
     pub fn has_pool(&self, pool: Handle) -> bool {
@@ -180,9 +199,9 @@ impl Ledger {
         (reserved, reserved.saturating_sub(used))
     }
 
-    pub fn forget_pool(&mut self, gpu: &Gpu, pool: Handle) {
+    pub fn forget_pool(&mut self, pool: Handle) {
         self.pools.remove(&pool);
-        self.publish(gpu);
+        self.publish();
     }
 
     pub fn watch_graphs(&mut self) {

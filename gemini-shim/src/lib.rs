@@ -3,6 +3,9 @@
 //! It loads into every process, shells included, so it links no driver and does nothing before the first CUDA
 //! call. `docs/shim.md` explains the design. A launch goes from `hooks` to `launch`, which asks `gate` for
 //! leave and gives `queue` a pair of events to time; `watcher` bills those as they complete.
+//!
+//! Imports go one way: `hooks`, `launch`, `gate` and `watcher`, `gpu`, `queue` and `ledger`, `span`, `bucket`,
+//! `view`, then `pod` and `driver`.
 
 #![allow(unsafe_code, reason = "interposes on a C library")]
 
@@ -14,10 +17,11 @@ mod gpu;
 mod hooks;
 mod launch;
 mod ledger;
-mod lookup;
 mod pod;
 mod queue;
 mod span;
+mod tally;
+mod view;
 mod watcher;
 
 use std::io::Write;
@@ -35,11 +39,11 @@ fn warn(message: impl std::fmt::Display) {
 /// How many launches this process has had metered, to compare with a profiler's count.
 #[unsafe(no_mangle)]
 pub extern "C" fn gemini_shim_launches() -> u64 {
-    gpu::all().map(gpu::Gpu::launches).sum()
+    gpu::all().map(|gpu| gpu.tally.launches()).sum()
 }
 
 /// How many lookups of a hooked function gave a variant that the shim has no wrapper for.
 #[unsafe(no_mangle)]
 pub extern "C" fn gemini_shim_unhooked() -> u64 {
-    lookup::unhooked()
+    hooks::lookup::unhooked()
 }

@@ -11,7 +11,7 @@ use ration_shim_protocol::clock::SECOND;
 use ration_shim_protocol::link::{Knock, Link};
 use ration_shim_protocol::{DEFAULT_DIR, DIR_VARIABLE, NO_GPU_DIR, TERMS_FILE};
 
-use crate::{lock, watcher};
+use crate::lock;
 
 /// How long the first CUDA call waits for an agent that has a socket but does not answer.
 const FIRST_ANSWER: u64 = SECOND;
@@ -34,8 +34,15 @@ pub struct Pod {
 
 /// Attaches on first use, which must come after the driver has been initialised. CUDA is then unusable in a
 /// forked child, whose locks may also be held by threads that it lacks; there this gives `None`.
-pub fn get() -> Option<&'static Pod> {
-    (!forked()).then(|| POD.get_or_init(start))
+///
+/// `watch` is called once, on attaching, with a way for another thread to wait for the pod.
+pub fn get(watch: fn(fn() -> &'static Pod)) -> Option<&'static Pod> {
+    let attach = || {
+        let pod = start();
+        watch(|| POD.wait());
+        pod
+    };
+    (!forked()).then(|| POD.get_or_init(attach))
 }
 
 pub fn forked() -> bool {
@@ -60,7 +67,6 @@ fn start() -> Pod {
     // SAFETY: the handler makes only calls that are allowed after a fork.
     unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
     pod.keep_up(FIRST_ANSWER);
-    watcher::start(|| POD.wait());
     pod
 }
 

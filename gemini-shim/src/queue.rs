@@ -9,14 +9,16 @@ use ration_shim_protocol::usage::{CLAIM_LIFE, Forecast};
 
 use crate::bucket;
 use crate::driver::{self, Handle};
-use crate::gate::STALL;
-use crate::gpu::{Gpu, View};
 use crate::span::{Run, Span, Timer};
+use crate::tally::Tally;
+use crate::view::View;
 
 /// The host's gap between a synchronisation and its next launch, over which a process keeps its claim.
 const LINGER: u64 = 500 * US;
 /// A hand-over wakes three threads in turn. Starting it this long before our work ends keeps the GPU busy.
 pub const HAND_OVER: u64 = 500 * US;
+/// A kernel that has run this long may be waiting for a launch on another stream, as NCCL's do.
+pub const STALL: u64 = 25 * MS;
 
 /// A stream. The per-thread stream has the same handle in every thread, so the thread tells them apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,8 +87,8 @@ impl Queue {
         view.process.working_at.store(view.now, SeqCst);
     }
 
-    pub fn collect_run(&mut self, gpu: &Gpu, now: u64) -> Run {
-        let (count, nanos) = gpu.take_untimed();
+    pub fn collect_run(&mut self, tally: &Tally, now: u64) -> Run {
+        let (count, nanos) = tally.take_untimed();
         self.untimed_seen = 0;
         Run { count, nanos, since: std::mem::replace(&mut self.collected_at, now) }
     }
@@ -113,26 +115,26 @@ impl Queue {
     }
 
     /// Bills all that has run, and renews or drops this process's claim.
-    pub fn settle(&mut self, gpu: &Gpu, view: &View<'_>) {
+    pub fn settle(&mut self, tally: &Tally, view: &View<'_>) {
         bucket::refill(view);
         if !self.lanes.is_empty() {
-            let finished = driver::relaxed(|| self.settle_lanes(gpu, view));
+            let finished = driver::relaxed(|| self.settle_lanes(tally, view));
             *self.finished_this_round(view) += finished;
             self.report_oldest(view);
         }
-        let untimed = gpu.peek_untimed().0;
+        let untimed = tally.peek_untimed().0;
         if std::mem::replace(&mut self.untimed_seen, untimed) != untimed {
             self.active_at = view.now;
         }
         let lease = view.lease();
         if lease == Lease::Closed {
-            gpu.open.store(false, Relaxed);
+            tally.open.store(false, Relaxed);
         }
         let lingers =
             lease != Lease::Closed && self.throttled == 0 && view.now < self.active_at + LINGER;
         let yields = lease == Lease::Closed || (lease == Lease::Contended && self.throttled > 0);
         if self.lanes.is_empty() && self.launching == 0 && !lingers {
-            self.rest(gpu, view);
+            self.rest(tally, view);
         } else if yields && self.launching == 0 && self.remaining(view.now) <= HAND_OVER {
             withdraw_claim(view);
         } else {
@@ -141,17 +143,17 @@ impl Queue {
         self.forecast(view);
     }
 
-    fn settle_lanes(&mut self, gpu: &Gpu, view: &View<'_>) -> u64 {
+    fn settle_lanes(&mut self, tally: &Tally, view: &View<'_>) -> u64 {
         let mut total = 0;
         for (id, lane) in &mut self.lanes {
             let timer = self.timers.entry(id.context).or_default();
             driver::in_context(id.context, || {
                 while let Some(head) = lane.spans.front_mut()
                     && let Some(finished) =
-                        head.settle(view, timer, &gpu.estimates, lane.previous_end)
+                        head.settle(view, timer, &tally.estimates, lane.previous_end)
                 {
                     // A long time may have been spent waiting for a peer, so it counts in full only if it is usual.
-                    let usual = gpu.estimates.shortest(head.keys[0], finished.length);
+                    let usual = tally.estimates.shortest(head.keys[0], finished.length);
                     total += finished.length.min(usual.max(STALL)) + head.run.nanos;
                     self.finished_at = view.now;
                     lane.previous_end = finished.end;
@@ -179,9 +181,9 @@ impl Queue {
     }
 
     /// With nothing in flight: bills the last untimed launches, and lets the lease go.
-    pub fn rest(&mut self, gpu: &Gpu, view: &View<'_>) {
-        gpu.open.store(false, Relaxed);
-        let run = self.collect_run(gpu, view.now);
+    pub fn rest(&mut self, tally: &Tally, view: &View<'_>) {
+        tally.open.store(false, Relaxed);
+        let run = self.collect_run(tally, view.now);
         bucket::bill(
             view,
             view.account.busy.fill(run.since..view.now + run.nanos, run.nanos),

@@ -7,7 +7,7 @@ use ration_shim_protocol::clock::{self, MS, US};
 use crate::bucket;
 use crate::driver::{self, Handle, NOT_READY, SUCCESS, Status};
 use crate::estimates::{Estimate, Estimates, Key, SHORT};
-use crate::gpu::View;
+use crate::view::View;
 
 /// If the host takes longer than this over a launch, something has held its thread up.
 const BRISK: u64 = 100 * US;

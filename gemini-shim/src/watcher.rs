@@ -26,7 +26,12 @@ static THREAD: OnceLock<Thread> = OnceLock::new();
 static STOPPED: Mutex<bool> = Mutex::new(false);
 static PARKED: AtomicBool = AtomicBool::new(false);
 
-pub fn start(pod: fn() -> &'static Pod) {
+/// This process's pod. The first call attaches to it, and starts the watcher.
+pub fn pod() -> Option<&'static Pod> {
+    pod::get(start)
+}
+
+fn start(pod: fn() -> &'static Pod) {
     let (mut all, mut old) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // The thread inherits this mask, so that it never takes a signal meant for the program.
     // SAFETY: each set is filled in before it is read.
@@ -56,14 +61,14 @@ pub fn wake() {
 
 /// Bills the last work, and keeps the watcher out of a driver that is being torn down.
 extern "C" fn stop() {
-    let Some(pod) = pod::get() else { return };
+    let Some(pod) = pod() else { return };
     *lock(&STOPPED) = true;
     let Some(link) = pod.link() else { return };
     for gpu in gpu::all() {
         let mut queue = lock(&gpu.queue);
         if let Some(view) = gpu.view(&link) {
-            queue.settle(gpu, &view);
-            queue.rest(gpu, &view);
+            queue.settle(&gpu.tally, &view);
+            queue.rest(&gpu.tally, &view);
         }
     }
 }
@@ -105,11 +110,11 @@ fn watch(pod: &Pod) {
 fn look(gpu: &gpu::Gpu, link: Option<&Arc<Link>>, upkeep: bool) -> Option<u64> {
     // An allocation can hold the ledger for long, and publishes it anyway.
     if upkeep && let Ok(mut ledger) = gpu.ledger.try_lock() {
-        ledger.refresh(gpu);
+        ledger.refresh();
     }
     let mut queue = lock(&gpu.queue);
     let Some(view) = link.and_then(|link| gpu.view(link)) else {
-        gpu.open.store(false, SeqCst);
+        gpu.tally.open.store(false, SeqCst);
         queue.abandon(None, None);
         return None;
     };
@@ -118,7 +123,7 @@ fn look(gpu: &gpu::Gpu, link: Option<&Arc<Link>>, upkeep: bool) -> Option<u64> {
         crate::bucket::refill(&view);
         return None;
     }
-    queue.settle(gpu, &view);
+    queue.settle(&gpu.tally, &view);
     queue.claimed().then(|| match view.lease() {
         Lease::Standing => POLL,
         _ if queue.lanes.is_empty() => 4 * SHORTEST_POLL,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Pointer;
 use crate::driver::{self, Device, Handle, SUCCESS, Status};
 use crate::gpu::{self, Gpu};
-use crate::lock;
+use crate::{lock, watcher};
 
 const NO_DEVICE: Status = 100;
 const SCHEDULING: u32 = 0x7;
@@ -14,7 +14,7 @@ const BLOCKING_SYNC: u32 = 0x4;
 /// The flags that a context should get in place of `flags`.
 fn adjusted(flags: u32) -> u32 {
     // This fails before `cuInit`, when it is too early to attach.
-    let link = driver::get(driver::device_count).and_then(|_| crate::pod::get()?.link());
+    let link = driver::get(driver::device_count).and_then(|_| watcher::pod()?.link());
     if link.is_some_and(|link| link.control().block_on_sync()) {
         flags & !SCHEDULING | BLOCKING_SYNC
     } else {
@@ -23,7 +23,7 @@ fn adjusted(flags: u32) -> u32 {
 }
 
 fn create(device: Device, call: impl FnOnce() -> Status) -> Status {
-    gpu::open(device).map_or_else(|refusal| refusal, |_| call())
+    gpu::open(device, watcher::pod).map_or_else(|refusal| refusal, |_| call())
 }
 
 /// Runs a call that destroys `context` if `gone` says so afterwards. Nobody polls its events meanwhile.
@@ -37,17 +37,17 @@ fn destroy(
     let view = || link.as_ref().and_then(|link| gpu.view(link));
     let mut ledger = lock(&gpu.ledger);
     let mut queue = lock(&gpu.queue);
-    view().inspect(|view| queue.settle(gpu, view));
+    view().inspect(|view| queue.settle(&gpu.tally, view));
     let status = call();
     if status == SUCCESS && gone() {
         queue.abandon(view().as_ref(), Some(context));
-        ledger.forget_context(gpu, context);
+        ledger.forget_context(context);
     }
     status
 }
 
 fn destroy_context(context: Option<Handle>, call: impl FnOnce() -> Status) -> Status {
-    match (context, gpu::of_context(context.filter(|&context| context != 0))) {
+    match (context, gpu::of_context(context.filter(|&context| context != 0), watcher::pod)) {
         (Some(context), Ok(Some(gpu))) => destroy(gpu, context, call, || true),
         _ => call(),
     }
@@ -64,7 +64,7 @@ fn drop_primary(device: Device, reset: bool, call: impl FnOnce() -> Status) -> S
 hooks! {
     fn cuInit(flags: u32) as real {
         let status = real(flags);
-        let link = (status == SUCCESS).then(|| crate::pod::get()?.link()).flatten();
+        let link = (status == SUCCESS).then(|| watcher::pod()?.link()).flatten();
         if link.is_some_and(|link| link.control().allows_no_gpu()) { NO_DEVICE } else { status }
     }
 
@@ -85,7 +85,7 @@ hooks! {
     }
 
     fn cuDevicePrimaryCtxRetain(context: Pointer<Handle>, device: Device) as real {
-        let gpu = match gpu::open(device) {
+        let gpu = match gpu::open(device, watcher::pod) {
             Ok(Some(gpu)) => gpu,
             Ok(None) => return real(context, device),
             Err(refusal) => return refusal,

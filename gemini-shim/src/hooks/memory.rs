@@ -4,7 +4,7 @@ use super::Pointer;
 use crate::driver::{self, Device, Handle, OUT_OF_MEMORY, SUCCESS, Status};
 use crate::gpu::{self, Gpu};
 use crate::ledger::Block;
-use crate::lock;
+use crate::{lock, watcher};
 
 /// `CUmemLocation`.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ fn allocate(
         Ok(None) => return call(),
         Err(refusal) => return refusal,
     };
-    if !lock(&gpu.ledger).reserve(gpu, bytes) {
+    if !lock(&gpu.ledger).reserve(bytes) {
         return OUT_OF_MEMORY;
     }
     let status = call();
@@ -104,7 +104,7 @@ fn allocate(
     if let Some((block, bytes)) = (status == SUCCESS).then(made).flatten() {
         ledger.add(block, bytes, context);
     }
-    ledger.unreserve(gpu, bytes);
+    ledger.unreserve(bytes);
     status
 }
 
@@ -114,7 +114,7 @@ fn in_context(
     made: impl FnOnce() -> Option<(Block, u64)>,
 ) -> Status {
     let context = driver::current_context();
-    allocate(gpu::of_context(context), context, bytes, call, made)
+    allocate(gpu::of_context(context, watcher::pod), context, bytes, call, made)
 }
 
 /// The block is written off first. A free waits for the GPU, so the ledger cannot be held over it, and once it
@@ -123,13 +123,13 @@ pub fn free(block: Block, call: impl FnOnce() -> Status) -> Status {
     let Some(gpu) = gpu::all().find(|gpu| lock(&gpu.ledger).holds(block)) else { return call() };
     let Some(entry) = lock(&gpu.ledger).begin_free(block) else { return call() };
     let status = call();
-    lock(&gpu.ledger).end_free(gpu, block, entry, status == SUCCESS);
+    lock(&gpu.ledger).end_free(block, entry, status == SUCCESS);
     status
 }
 
 fn cap(device: Device) -> Option<u64> {
     let uuid = driver::uuid(device)?;
-    crate::pod::get()?.link()?.control().terms(uuid)?.memory_cap()
+    watcher::pod()?.link()?.control().terms(uuid)?.memory_cap()
 }
 
 hooks! {
@@ -171,7 +171,7 @@ hooks! {
     }
 
     fn cuMemCreate(handle: Pointer<u64>, bytes: u64, properties: Pointer<Properties>, flags: u64) as real {
-        let gpu = properties.read().and_then(|properties| properties.location.device()).map_or(Ok(None), gpu::open);
+        let gpu = properties.read().and_then(|properties| properties.location.device()).map_or(Ok(None), |device| gpu::open(device, watcher::pod));
         let made = || Some((Block::Physical(handle.read()?), bytes));
         allocate(gpu, None, bytes, || real(handle, bytes, properties, flags), made)
     }
@@ -198,10 +198,10 @@ hooks! {
 
     fn cuMemUnmap(address: u64, bytes: u64) as real {
         // Held over the call, since the driver may then give a freed handle's number to another thread.
-        let mut ledgers: Vec<_> = gpu::all().map(|gpu| (gpu, lock(&gpu.ledger))).collect();
+        let mut ledgers: Vec<_> = gpu::all().map(|gpu| lock(&gpu.ledger)).collect();
         let status = real(address, bytes);
         if status == SUCCESS {
-            ledgers.iter_mut().for_each(|(gpu, ledger)| ledger.unmap(gpu, address, bytes));
+            ledgers.iter_mut().for_each(|ledger| ledger.unmap(address, bytes));
         }
         status
     }
@@ -209,8 +209,8 @@ hooks! {
     fn cuMemGetInfo_v2(free: Pointer<u64>, total: Pointer<u64>) as real {
         let status = real(free, total);
         if status == SUCCESS
-            && let Ok(Some(gpu)) = gpu::of_context(driver::current_context())
-            && let Some(budget) = lock(&gpu.ledger).refresh(gpu)
+            && let Ok(Some(gpu)) = gpu::of_context(driver::current_context(), watcher::pod)
+            && let Some(budget) = lock(&gpu.ledger).refresh()
         {
             free.write(free.read().unwrap_or(0).min(budget.cap.saturating_sub(budget.held)));
             total.write(total.read().unwrap_or(0).min(budget.cap));

@@ -45,32 +45,9 @@ macro_rules! hook {
 
 mod context;
 mod launch;
+pub mod lookup;
 mod memory;
 mod pool;
-
-mod lookup {
-    use std::ffi::{CStr, c_char};
-
-    use crate::driver::{Handle, SUCCESS, Status};
-
-    fn substituted(status: Status, name: *const c_char, found: *mut usize) -> Status {
-        if status == SUCCESS && !name.is_null() && !found.is_null() {
-            // SAFETY: the driver has just read the one and written the other.
-            unsafe { crate::lookup::substitute(CStr::from_ptr(name), &mut *found) };
-        }
-        status
-    }
-
-    hooks! {
-        fn cuGetProcAddress(name: *const c_char, found: *mut usize, version: i32, flags: u64) as real {
-            substituted(real(name, found, version, flags), name, found)
-        }
-
-        fn cuGetProcAddress_v2(name: *const c_char, found: *mut usize, version: i32, flags: u64, why: Handle) as real {
-            substituted(real(name, found, version, flags, why), name, found)
-        }
-    }
-}
 
 pub fn all() -> impl Iterator<Item = &'static Hook> {
     [lookup::HOOKS, launch::HOOKS, context::HOOKS, memory::HOOKS, pool::HOOKS].into_iter().flatten()

@@ -7,7 +7,7 @@ use crate::driver::{
 };
 use crate::gpu::{self, Gpu};
 use crate::ledger::Block;
-use crate::lock;
+use crate::{lock, watcher};
 
 /// The start of `CUDA_MEM_ALLOC_NODE_PARAMS`.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ fn gpu_of_pool(pool: Handle) -> Result<Option<&'static Gpu>, Status> {
     let mut devices = 0..driver::get(driver::device_count).unwrap_or(0);
     let device = devices
         .find(|&device| driver::get(|found| driver::default_pool(found, device)) == Some(pool));
-    device.map_or(Ok(None), gpu::open)
+    device.map_or(Ok(None), |device| gpu::open(device, watcher::pod))
 }
 
 fn from_pool(
@@ -58,17 +58,17 @@ fn from_pool(
     let mut ledger = lock(&gpu.ledger);
     let (reserved, unused) = ledger.watch_pool(pool);
     let growth = bytes.saturating_sub(unused);
-    if !ledger.reserve(gpu, growth) {
+    if !ledger.reserve(growth) {
         return OUT_OF_MEMORY;
     }
     let status = call();
     let grew = ledger.watch_pool(pool).0 > reserved;
-    ledger.unreserve(gpu, growth);
+    ledger.unreserve(growth);
     // A pool grows by whole chunks, and cannot always use what it has spare.
-    if status == SUCCESS && grew && !ledger.within_cap(gpu) {
+    if status == SUCCESS && grew && !ledger.within_cap() {
         pointer.read().inspect(|&pointer| _ = driver::free_async(pointer, stream));
         ledger.trim_pools();
-        ledger.refresh(gpu);
+        ledger.refresh();
         return OUT_OF_MEMORY;
     }
     status
@@ -79,16 +79,18 @@ fn from_pool(
 fn in_graph(gpu: &Gpu, bytes: u64, call: impl FnOnce() -> Status) -> Status {
     let mut ledger = lock(&gpu.ledger);
     ledger.watch_graphs();
-    if !ledger.reserve(gpu, bytes) {
+    if !ledger.reserve(bytes) {
         return OUT_OF_MEMORY;
     }
-    ledger.unreserve(gpu, bytes);
+    ledger.unreserve(bytes);
     drop(ledger);
     call()
 }
 
 fn add_node(node: Option<AllocationNode>, call: impl FnOnce() -> Status) -> Status {
-    match node.and_then(|node| Some((gpu::open(node.properties.location.device()?), node.bytes))) {
+    match node.and_then(|node| {
+        Some((gpu::open(node.properties.location.device()?, watcher::pod), node.bytes))
+    }) {
         Some((Ok(Some(gpu)), bytes)) => in_graph(gpu, bytes, call),
         Some((Err(refusal), _)) => refusal,
         _ => call(),
@@ -105,7 +107,7 @@ hooks! {
         pointer: Pointer<u64>, bytes: u64, stream: Handle,
     ) as real {
         let used = stream_or(stream, default);
-        let gpu = gpu::of_context(driver::get(|context| driver::stream_context(used, context))).ok().flatten();
+        let gpu = gpu::of_context(driver::get(|context| driver::stream_context(used, context)), watcher::pod).ok().flatten();
         let pool = gpu.and_then(|gpu| driver::get(|pool| driver::current_pool(pool, gpu.device)));
         from_pool(pool, pointer, bytes, used, || real(pointer, bytes, stream))
     }
@@ -122,7 +124,7 @@ hooks! {
     }
 
     fn cuMemPoolCreate(pool: Pointer<Handle>, properties: Pointer<Properties>) as real {
-        let gpu = match properties.read().and_then(|properties| properties.location.device()).map_or(Ok(None), gpu::open) {
+        let gpu = match properties.read().and_then(|properties| properties.location.device()).map_or(Ok(None), |device| gpu::open(device, watcher::pod)) {
             Ok(gpu) => gpu,
             Err(refusal) => return refusal,
         };
@@ -139,7 +141,7 @@ hooks! {
         let mut ledger = lock(&gpu.ledger);
         let status = real(pool);
         if status == SUCCESS {
-            ledger.forget_pool(gpu, pool);
+            ledger.forget_pool(pool);
         }
         status
     }

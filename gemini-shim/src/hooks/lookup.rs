@@ -4,33 +4,14 @@
 //! gives different signatures in different CUDA versions.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{driver, hooks};
-
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+use crate::driver::{self, Dlsym, Handle, SUCCESS, Status, real_dlsym};
 
 static UNHOOKED: AtomicU64 = AtomicU64::new(0);
 
 pub fn unhooked() -> u64 {
     UNHOOKED.load(Relaxed)
-}
-
-pub fn real_dlsym() -> Dlsym {
-    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-    const FIRST_VERSION: &CStr =
-        if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
-    extern "C" fn nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
-        std::ptr::null_mut()
-    }
-    if ADDRESS.load(Relaxed) == 0 {
-        // SAFETY: both names are C strings.
-        let address =
-            unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) };
-        ADDRESS.store(address as usize, Relaxed);
-    }
-    // SAFETY: the address is null or that of `dlsym`.
-    unsafe { std::mem::transmute::<usize, Option<Dlsym>>(ADDRESS.load(Relaxed)) }.unwrap_or(nothing)
 }
 
 /// The real `dlsym` finds out who called it from its return address, for `RTLD_NEXT` and `RTLD_DEFAULT`. So
@@ -69,7 +50,7 @@ pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
-    if !name.to_bytes().starts_with(b"cu") || hooks::all().all(|hook| hook.real.name != name) {
+    if !name.to_bytes().starts_with(b"cu") || super::all().all(|hook| hook.real.name != name) {
         real_dlsym()
     } else if handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT {
         in_library
@@ -97,19 +78,37 @@ fn wrapper_for(address: usize) -> Option<usize> {
     if address == 0 {
         return None;
     }
-    hooks::all().find(|hook| hook.real.address() == Some(address)).map(|hook| (hook.wrapper)())
+    super::all().find(|hook| hook.real.address() == Some(address)).map(|hook| (hook.wrapper)())
 }
 
 /// Swaps the result of a successful `cuGetProcAddress`.
-pub fn substitute(name: &CStr, found: &mut usize) {
+fn substitute(name: &CStr, found: &mut usize) {
     if let Some(wrapper) = wrapper_for(*found) {
         *found = wrapper;
     } else if *found != 0
-        && hooks::all().any(|hook| hook.real.name == name)
+        && super::all().any(|hook| hook.real.name == name)
         && UNHOOKED.fetch_add(1, Relaxed) == 0
     {
         crate::warn(format_args!(
             "the driver has a form of {name:?} that this shim does not know, and cannot limit"
         ));
+    }
+}
+
+fn substituted(status: Status, name: *const c_char, found: *mut usize) -> Status {
+    if status == SUCCESS && !name.is_null() && !found.is_null() {
+        // SAFETY: the driver has just read the one and written the other.
+        unsafe { substitute(CStr::from_ptr(name), &mut *found) };
+    }
+    status
+}
+
+hooks! {
+    fn cuGetProcAddress(name: *const c_char, found: *mut usize, version: i32, flags: u64) as real {
+        substituted(real(name, found, version, flags), name, found)
+    }
+
+    fn cuGetProcAddress_v2(name: *const c_char, found: *mut usize, version: i32, flags: u64, why: Handle) as real {
+        substituted(real(name, found, version, flags, why), name, found)
     }
 }
