@@ -2,6 +2,7 @@
 
 use std::env;
 use std::error::Error;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -18,8 +19,11 @@ const SOURCES: [&str; 8] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
-    let (target, target_dir) =
-        (env::var("TARGET")?, PathBuf::from(env::var("OUT_DIR")?).join("target"));
+    let target = env::var("TARGET")?;
+    // Build, check and clippy each have their own `OUT_DIR`, but share this. Two checkouts must not:
+    // cargo would take one's files for the other's, and go by their times alone.
+    let checkout = BuildHasherDefault::<DefaultHasher>::new().hash_one(&root);
+    let target_dir = scratch::path(&format!("ration-shim-{checkout:x}"));
     for source in SOURCES {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
