@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
         listen, client_ca, kubernetes_auth, no_auth, plaintext, drop_after, max_nodes, ..
     } = args;
     let tls = args.tls_cert.zip(args.tls_key).map(|(cert, key)| ServerTls { cert, key, client_ca });
-    crate::output::start_logging();
+    let _log = crate::logging::start_logging()?;
     Ok(ration_collector::serve(ration_collector::Settings {
         listen,
         tls,

@@ -7,7 +7,8 @@ use anyhow::{Result, anyhow};
 use ration_agent::{Config, EXAMPLE_CONFIG};
 
 use crate::client::Server;
-use crate::output::{complain, say, start_logging};
+use crate::logging::start_logging;
+use crate::output::{complain, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,12 +74,12 @@ fn report(mut mistakes: Vec<String>) -> anyhow::Error {
 
 pub fn run(args: &Args) -> Result<()> {
     let config = args.load().map_err(report)?;
-    start_logging();
+    let _log = start_logging()?;
     Ok(ration_agent::serve(config, || args.load())?)
 }
 
 pub fn guard(args: &GuardArgs) -> Result<()> {
-    start_logging();
+    let _log = start_logging()?;
     Ok(ration_agent::guard(&args.plan, args.child)?)
 }
 

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod get;
+mod logging;
 mod manage;
 mod options;
 mod output;

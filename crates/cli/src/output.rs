@@ -20,15 +20,6 @@ pub fn complain(line: impl Display) {
     let _ = writeln!(io::stderr(), "ration: {}", harmless(&line.to_string()));
 }
 
-/// Sends a daemon's log to stderr.
-pub fn start_logging() {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-}
-
 pub fn gibibytes(bytes: u64) -> String {
     format!("{}Gi", amount(bytes as f64 / f64::from(1 << 30)))
 }

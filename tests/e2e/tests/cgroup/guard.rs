@@ -1,11 +1,12 @@
 //! When nothing steers, pods are on their resting limits.
 
 use std::fs;
-use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use ration_e2e::*;
 
@@ -63,24 +64,47 @@ fn a_killed_or_frozen_agent_leaves_every_pod_resting() {
     assert!(freed.limit().is_infinite());
 }
 
-/// The log is a full pipe, and the steering thread has something to say.
+/// Every other thread of the agent goes on.
 #[test]
 fn a_hung_steering_thread_leaves_every_pod_resting() {
     needs_root!();
     let _cores = all_cores();
-    let (mut agent, group, files) = (Agent::prepare(""), Group::create(), GpuFiles::create());
-    let (reader, mut writer) = std::io::pipe().unwrap();
-    agent.launch(|command| _ = command.stderr(writer.try_clone().unwrap()));
-    let sick = Group::create();
-    agent.add(&group, "job --tokens 40").succeeds();
-    agent.add(&sick, &format!("sick --tokens 10 {}", files.flag())).succeeds();
-    wait_for(6.0, "savings", || group.has_saved(40.0));
-    std::thread::spawn(move || while writer.write_all(b".").is_ok() {});
-    files.write("total_runtime", "garbled");
-    // The fault is logged once it has lasted for half a second.
-    wait_for(promised() + 1.0, "the resting limit", || group.bandwidth()[0] == 40_000);
-    drop(reader);
-    wait_for(6.0, "steering again", || group.has_saved(40.0));
+    let (agent, groups) = (Agent::start(""), [Group::create(), Group::create()]);
+    agent.add(&groups[0], "one --tokens 40").succeeds();
+    agent.add(&groups[1], "other --tokens 40").succeeds();
+    let steered = || groups.iter().all(|group| group.has_saved(40.0));
+    wait_for(6.0, "savings", steered);
+
+    let stopped = Stopped::thread(agent.pid(), "steering");
+    wait_for(promised(), "resting limits", || {
+        groups.iter().all(|group| group.bandwidth()[0] == 40_000)
+    });
+    drop(stopped);
+    wait_for(6.0, "steering again", steered);
+}
+
+/// One thread of a process, held until this is dropped.
+struct Stopped(Pid);
+
+impl Stopped {
+    fn thread(process: u32, name: &str) -> Self {
+        let mut threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+        let found = threads.find(|thread| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
+        });
+        let id = found.unwrap_or_else(|| panic!("no thread is named {name}")).file_name();
+        let thread = Pid::from_raw(id.to_str().unwrap().parse().unwrap());
+        ptrace::seize(thread, ptrace::Options::empty()).unwrap();
+        ptrace::interrupt(thread).unwrap();
+        waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
+        Self(thread)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = ptrace::detach(self.0, None);
+    }
 }
 
 #[test]

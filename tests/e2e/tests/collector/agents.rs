@@ -21,13 +21,9 @@ fn either_replica_answers_for_every_node_and_a_reserve_reaches_the_kernel() {
         replica.ration(&format!("reserve job {tokens} --node n2")).succeeds();
         assert_eq!(groups.each_ref().map(|group| group.bandwidth()[0]), [20_000, 1000 * tokens]);
         assert_eq!(replica.get("pods --node n2")[0]["reservation"].as_f64(), Some(tokens as f64));
-        assert!(
-            replica.log().contains(&format!(
-                "who=\"anonymous\" change=\"Reservation({tokens}.0)\" result=\"stored\""
-            )),
-            "{}",
-            replica.log()
-        );
+        let line =
+            format!("who=\"anonymous\" change=\"Reservation({tokens}.0)\" result=\"stored\"");
+        wait_for(5.0, &line, || replica.log().contains(&line));
     }
     replicas[0].ration("pause job --node n1").succeeds();
     assert_eq!(agents[0].pod("job")["state"], "paused");

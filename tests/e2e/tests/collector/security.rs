@@ -78,7 +78,9 @@ fn certificates_decide_who_may_do_what_and_can_be_rotated() {
     collector.ration("get pods").is_refused("the collector at http://");
     by("admin", "reserve job 30").succeeds();
     assert_eq!(group.bandwidth()[0], 30_000);
-    assert!(collector.log().contains("who=\"admin\"") && agent.log().contains("who=\"admin\""));
+    wait_for(5.0, "both logs", || {
+        collector.log().contains("who=\"admin\"") && agent.log().contains("who=\"admin\"")
+    });
     let scrape = |user: &str| {
         let arguments = format!(
             "-s -o /dev/null -w %{{http_code}} --cacert ca.crt --cert {user}.crt --key {user}.key https://{address}/metrics"
