@@ -9,6 +9,8 @@ use ration_shim_tests::{Node, Running, eventually, json, ms, reading};
 
 use crate::near;
 
+const TOLERANCE: f64 = 0.02;
+
 /// Measures pods together: each one's true share against its limit, and its metered time against the true.
 fn check(node: &Node, what: &str, millis: u64, pods: &[(&PodChannel, &[&Running], f64)]) {
     let sample = || -> Vec<_> {
@@ -30,24 +32,46 @@ fn check(node: &Node, what: &str, millis: u64, pods: &[(&PodChannel, &[&Running]
             .map(|(old, new)| ((new.0 - old.0) / wall, (new.1 - old.1) / (new.0 - old.0)))
             .collect()
     };
-    // A busy host can keep a pod from launching, and so from its share. Only a shortfall is measured again.
-    let (mut steal, mut found) = (Steal::from_now(), window());
-    for _ in 0..2 {
-        if found.iter().zip(pods).any(|((share, _), (_, _, limit))| *share < limit - 0.02) {
-            println!("{what}: measuring again after {found:?}");
-            (steal, found) = (Steal::from_now(), window());
+    let limits: Vec<f64> = pods.iter().map(|(_, _, limit)| *limit).collect();
+    judge(what, &limits, || {
+        let steal = Steal::from_now();
+        (window(), steal.excuses())
+    });
+}
+
+/// Judges windows, each of which gives every pod's true share and its metered time over the true, and
+/// then the share that stolen time excuses.
+///
+/// A busy host can keep a pod from launching, so a shortfall is measured again. It never gives a pod
+/// more than its limit, so every window counts for that.
+fn judge(what: &str, limits: &[f64], mut window: impl FnMut() -> (Vec<(f64, f64)>, f64)) {
+    for windows_left in (0..3).rev() {
+        let (found, excused) = window();
+        let pods = || found.iter().zip(limits);
+        for ((share, _), limit) in pods() {
+            assert!(*share <= limit + TOLERANCE, "{what}: {share:.4} is over the limit of {limit}");
+        }
+        let is_short = pods().any(|((share, _), limit)| *share < limit - TOLERANCE);
+        if is_short {
+            println!("{what}: short in {found:?}; stolen time excuses {excused:.3}");
+        }
+        if !is_short || windows_left == 0 {
+            for ((share, metered), limit) in pods() {
+                near(&format!("{what}: true share"), *share, *limit, TOLERANCE + excused);
+                near(&format!("{what}: metered over true"), *metered, 1.0, 0.03);
+            }
+            return;
         }
     }
-    let excused = steal.excuses();
-    for ((share, metered), (_, _, limit)) in found.into_iter().zip(pods) {
-        let mut tolerance = 0.02;
-        if share < limit - tolerance {
-            println!("{what}: short three times over; stolen time excuses {excused:.3}");
-            tolerance += excused;
-        }
-        near(&format!("{what}: true share"), share, *limit, tolerance);
-        near(&format!("{what}: metered over true"), metered, 1.0, 0.03);
-    }
+}
+
+#[test]
+#[should_panic(expected = "over the limit of 0.3")]
+fn a_window_in_which_one_pod_takes_anothers_share_is_not_measured_again() {
+    let mut windows = [[0.5, 0.5], [0.3, 0.7]].into_iter();
+    judge("made up", &[0.3, 0.7], || {
+        (windows.next().unwrap().map(|share| (share, 1.0)).into(), 0.0)
+    });
 }
 
 fn alone(limit: f64, arguments: &str, millis: u64) {
