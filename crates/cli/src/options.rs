@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use bytesize::Unit;
 use clap::Args;
 use ration_policy::{PolicyKind, Reservation};
 use ration_proto::v1;
@@ -166,18 +167,12 @@ pub fn time(text: &str) -> Result<Duration, String> {
 /// A size such as `8GiB`, `8Gi` or `8G`, which is 8,000,000,000. A bare number is bytes.
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the range is checked")]
 pub fn size(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    let unit = unit.strip_suffix('b').unwrap_or(unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000.0), |prefix| (prefix, 1024f64));
-    let power = ["", "k", "m", "g", "t"].into_iter().zip(0..).find(|(name, _)| *name == prefix);
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, (_, power))| number * base.powi(power));
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    // `ByteSize` would refuse a sign, and round some fractions to another byte than earlier releases.
+    let unit = if unit.is_empty() { Some(Unit::Byte) } else { unit.parse().ok() };
+    let number = number.trim().parse::<f64>().ok();
+    let bytes = number.zip(unit).map(|(number, unit)| number * unit.bytes() as f64);
     let sensible = bytes.filter(|bytes| (1e6..=1e15).contains(bytes));
     sensible
         .map(|bytes| bytes as u64)
@@ -192,6 +187,9 @@ mod tests {
     fn sizes_follow_kubernetes_and_gemini() {
         let sizes = ["2G", "2GiB", "1.5 gi", "512MB", "1048576"].map(|text| size(text).unwrap());
         assert_eq!(sizes, [2_000_000_000, 2 << 30, 3 << 29, 512_000_000, 1 << 20]);
+        let odd =
+            ["+8g", ".5Tib", "2.01MB", "2000 k", "1000000.9 B"].map(|text| size(text).unwrap());
+        assert_eq!(odd, [8_000_000_000, 1 << 39, 2_009_999, 2_000_000, 1_000_000]);
         for wrong in ["8", "", "-1G", "G", "1X", "nan", "99999T"] {
             assert!(size(wrong).is_err(), "{wrong}");
         }

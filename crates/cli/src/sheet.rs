@@ -134,18 +134,8 @@ impl DecimalMarks {
 }
 
 fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn same_name(cell: &str, column: &str) -> bool {
@@ -182,10 +172,9 @@ mod tests {
 
     #[test]
     fn files_as_people_save_them_read_the_same() {
-        let utf16: Vec<u8> = "\u{feff}time_s\ttotal_ns\n0.5\t10\n1\t20\n"
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect();
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
+            "\u{feff}time_s\ttotal_ns\n0.5\t10\n1\t20\n".encode_utf16().flat_map(bytes).collect()
+        };
         for saved in [
             b"time_s,total_ns\n0.5,10\n1,20".as_slice(),
             b"\xef\xbb\xbftime_s,total_ns\r\n0.5,10\r\n\r\n,\r\n1,20\r\n",
@@ -193,7 +182,9 @@ mod tests {
             b"# recorded\r\"time_s\",\"total_ns\",\r 0.5 , 10 ,\r1,20,\r",
             b"time_s;total_ns\n0.5;10\n1.000;20",
             b"time_s;total_ns\n0,500;10,000\n1,000;20",
-            &utf16,
+            b"Caf\xe9\ntime_s,total_ns\n0.5,10\n1,20\n\x1a",
+            &utf16(u16::to_le_bytes),
+            &utf16(u16::to_be_bytes),
         ] {
             assert_eq!(values(saved).unwrap(), [[0.5, 10.0], [1.0, 20.0]], "{}", decode(saved));
         }
