@@ -1,12 +1,13 @@
 //! The files that `simulate` reads: jobs, recordings, request traces and request rates.
 
+mod recording;
+
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use ration_sim::{Job, Phase, Request, Service, Work};
 
-use super::recording;
 use crate::options::time;
 use crate::sheet::{Row, Sheet};
 

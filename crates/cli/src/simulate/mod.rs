@@ -1,7 +1,6 @@
 //! `ration simulate`: policies compared, or a reservation sized, on a model of a node.
 
 mod input;
-mod recording;
 mod report;
 
 use std::path::PathBuf;

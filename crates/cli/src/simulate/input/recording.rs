@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ration_sim::{Job, Phase, Request, Service};
 
-use super::input::{Input, MOST_CORES, MOST_REQUESTS, check_length, step, within};
+use super::{Input, MOST_CORES, MOST_REQUESTS, check_length, step, within};
 use crate::sheet::{Row, Sheet};
 
 pub const COLUMNS: [&str; 3] = ["time_s", "cpu_total_ns", "gpu_total_ns"];
