@@ -91,7 +91,7 @@ fn the_chart_shows_the_times_in_the_table() {
     let printed = simulate(&[JOB], "--tokens 200 --plot chart.svg").unwrap();
     let finishes = field(&[JOB], "--tokens 200 --policy adaptive,best-static", "finish_s");
     for (title, finish) in ["Ration", "Best fixed limits"].into_iter().zip(finishes) {
-        assert!(printed.contains(&format!(">{title}: done in {finish:.1} s<")), "{printed}");
+        assert!(printed.contains(&format!(">\n{title}: done in {finish:.1} s\n<")), "{printed}");
     }
     assert!(printed.ends_with("</svg>\n") && !printed.contains("NaN"));
 }

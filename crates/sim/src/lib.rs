@@ -34,7 +34,7 @@ mod tenant;
 mod timeline;
 mod work;
 
-pub use chart::{sizing_chart, timeline_chart};
+pub use chart::{ChartError, sizing_chart, timeline_chart};
 pub use contender::Contender;
 pub use host::{Host, Machine, TenantId};
 pub use job::{Job, Phase};

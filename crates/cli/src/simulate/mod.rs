@@ -201,7 +201,7 @@ fn size(args: &Args, study: &Study, names: &[String]) -> Result<()> {
             (contender, own.filter_map(|line| Some((line.tokens, line.outcome.time()?))).collect())
         };
         let curves: Vec<_> = contenders.iter().map(curve).collect();
-        Ok(sizing_chart(&names[0], report::measure(&all[0]), &curves))
+        Ok(sizing_chart(&names[0], report::measure(&all[0]), &curves)?)
     })?;
     match args.output {
         Format::Json => report::json(&all),

@@ -1,13 +1,27 @@
 //! Charts, as SVG.
 
+mod page;
 mod sizing;
-mod svg;
 mod timeline;
 
 pub use sizing::sizing_chart;
 pub use timeline::timeline_chart;
 
+use plotters::drawing::DrawingAreaErrorKind;
+use ration_policy::InvalidTerms;
+
 use crate::contender::Contender;
+
+/// Why there is no chart.
+#[derive(Debug, thiserror::Error)]
+pub enum ChartError {
+    /// The study cannot be run.
+    #[error(transparent)]
+    Terms(#[from] InvalidTerms),
+    /// The library cannot draw it.
+    #[error("cannot draw the chart: {0}")]
+    Drawing(#[from] DrawingAreaErrorKind<std::io::Error>),
+}
 
 /// A contender's name for someone who has not read the manual.
 fn title(contender: Contender) -> &'static str {

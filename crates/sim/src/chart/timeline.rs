@@ -1,23 +1,35 @@
 //! Demand, use, limits and savings over time, with contenders side by side.
 
-use ration_policy::{InvalidTerms, Terms};
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+use ration_policy::Terms;
 
-use super::svg::{INK, Panel, Svg, WIDTH, plain, round_up};
-use super::title;
+use super::page::{
+    AXIS_HEIGHT, Area, Drawn, INK, Panel, VALUES_WIDTH, body, heading, key, page, panel, plain,
+    write,
+};
+use super::{ChartError, title};
 use crate::contender::Contender;
 use crate::outcome::Outcome;
 use crate::study::Study;
 use crate::timeline::Point;
 use crate::work::Work;
 
-const WANTED: &str = "#f9c9a8";
-const USED: &str = "#5b9bd5";
-const SAVED: &str = "#7bc47f";
+const WANTED: RGBColor = RGBColor(0xf9, 0xc9, 0xa8);
+const USED: RGBColor = RGBColor(0x5b, 0x9b, 0xd5);
+const SAVED: RGBColor = RGBColor(0x7b, 0xc4, 0x7f);
 /// The most points across a panel.
 const POINTS: f64 = 400.0;
-const MARGIN: f64 = 120.0;
-const GAP: f64 = 56.0;
-const PANEL_HEIGHT: f64 = 96.0;
+/// The room at the left for the rows' names.
+const NAMES_WIDTH: u32 = 64;
+const HEADINGS_HEIGHT: u32 = 58;
+/// A panel, and the gap above it.
+const ROW_HEIGHT: u32 = GAP + 96;
+const GAP: u32 = 22;
+const LEGEND_HEIGHT: u32 = 44;
+
+/// A row's name and unit, and for a resource, its lane and the percent in that unit.
+type Row = (&'static str, &'static str, Option<(usize, f64)>);
 
 /// One pod under one contender.
 struct Column<'a> {
@@ -31,32 +43,44 @@ pub fn timeline_chart(
     study: &Study,
     names: &[String],
     contenders: &[Contender],
-) -> Result<String, InvalidTerms> {
+) -> Result<String, ChartError> {
     let outcomes = contenders.iter().map(|each| study.run(*each)).collect::<Result<Vec<_>, _>>()?;
     let ends = outcomes.iter().flatten().map(|outcome| outcome.finish.unwrap_or(Study::HORIZON));
     let end = ends.fold(0.1, f64::max);
     let timelines = contenders.iter().map(|each| study.timelines(*each, end / POINTS));
     let timelines = timelines.collect::<Result<Vec<_>, _>>()?;
 
-    let (mut svg, mut top) = (Svg::default(), 0.0);
-    for (pod, (name, (work, terms))) in names.iter().zip(&study.pods).enumerate() {
-        let heading = format!("{name}, with {} tokens a second", terms.reservation);
-        svg.heading((20.0, top + 30.0), 17, &heading);
-        let columns = contenders.iter().zip(&outcomes).zip(&timelines);
-        let columns: Vec<Column<'_>> = columns
-            .map(|((&contender, outcomes), timelines)| Column {
-                contender,
-                outcome: outcomes[pod],
-                points: &timelines[pod],
-            })
-            .collect();
-        top = draw_pod(&mut svg, top + 62.0, &columns, (work, terms), end);
-    }
-    svg.key((MARGIN, top + 8.0), 12.0, USED, "used");
-    svg.key((MARGIN + 80.0, top + 8.0), 12.0, WANTED, "wanted, but held back");
-    svg.key((MARGIN + 260.0, top + 8.0), 2.0, INK, "limit");
-    svg.key((MARGIN + 340.0, top + 8.0), 12.0, SAVED, "tokens saved for later");
-    Ok(svg.finish(top + 28.0))
+    let height = |work| HEADINGS_HEIGHT + rows(work).map(|_| ROW_HEIGHT).sum::<u32>() + AXIS_HEIGHT;
+    let pods_height: u32 = study.pods.iter().map(|(work, _)| height(work)).sum();
+    page(pods_height + LEGEND_HEIGHT, |page| {
+        let mut rest = page.clone();
+        for (pod, (name, (work, terms))) in names.iter().zip(&study.pods).enumerate() {
+            let columns = contenders.iter().zip(&outcomes).zip(&timelines);
+            let columns: Vec<Column<'_>> = columns
+                .map(|((&contender, outcomes), timelines)| Column {
+                    contender,
+                    outcome: outcomes[pod],
+                    points: &timelines[pod],
+                })
+                .collect();
+            let (area, below) = rest.split_vertically(height(work));
+            let about = format!("{name}, with {} tokens a second", terms.reservation);
+            write(&area, (20, 24), heading(17.0), &about)?;
+            draw_pod(&area, &columns, (work, terms), end)?;
+            rest = below;
+        }
+        key(&rest, (120, 20), 12, USED, "used")?;
+        key(&rest, (200, 20), 12, WANTED, "wanted, but held back")?;
+        key(&rest, (380, 20), 2, INK, "limit")?;
+        key(&rest, (460, 20), 12, SAVED, "tokens saved for later")
+    })
+}
+
+fn rows(work: &Work) -> impl Iterator<Item = Row> {
+    let gpu = work.uses_gpu().then_some(("GPU", "percent", Some((1, 1.0))));
+    [Some(("CPU", "cores", Some((0, 100.0)))), gpu, Some(("Queue", "tokens", None))]
+        .into_iter()
+        .flatten()
 }
 
 fn verdict(Column { contender, outcome, .. }: &Column<'_>) -> String {
@@ -68,29 +92,23 @@ fn verdict(Column { contender, outcome, .. }: &Column<'_>) -> String {
     format!("{}: {result}", title(*contender))
 }
 
-/// Draws a row of panels for each resource and one for the queue, and returns where they end.
+/// Draws a row of panels for each resource, and one for the queue.
 fn draw_pod(
-    svg: &mut Svg,
-    mut top: f64,
+    area: &Area<'_>,
     columns: &[Column<'_>],
     (work, terms): (&Work, &Terms),
     end: f64,
-) -> f64 {
-    let width = (WIDTH - MARGIN - 24.0 + GAP) / columns.len() as f64 - GAP;
-    let left = |column: usize| MARGIN + column as f64 * (width + GAP);
-    for (index, column) in columns.iter().enumerate() {
-        svg.heading((left(index), top), 14, &verdict(column));
+) -> Drawn {
+    for (cell, column) in cells(area, columns) {
+        let at = (VALUES_WIDTH.cast_signed(), HEADINGS_HEIGHT.cast_signed());
+        write(&cell, at, heading(14.0), &verdict(column))?;
     }
-    // Each row's name and unit, and for a resource, its lane and the percent in that unit.
-    let rows = [
-        Some(("CPU", "cores", Some((0, 100.0)))),
-        work.uses_gpu().then_some(("GPU", "percent", Some((1, 1.0)))),
-        Some(("Queue", "tokens", None)),
-    ];
-    top += 18.0;
-    for (name, unit, resource) in rows.into_iter().flatten() {
-        svg.heading((20.0, top + PANEL_HEIGHT / 2.0 - 2.0), 13, name);
-        svg.text((20.0, top + PANEL_HEIGHT / 2.0 + 14.0), "", unit);
+    let (_, mut rest) = area.split_vertically(HEADINGS_HEIGHT);
+    for (name, unit, resource) in rows(work) {
+        let axis = resource.is_none().then_some("seconds");
+        let (row, below) = rest.split_vertically(ROW_HEIGHT + axis.map_or(0, |_| AXIS_HEIGHT));
+        write(&row, (20, 62), heading(13.0), name)?;
+        write(&row, (20, 79), body(), unit)?;
         let highest = |point: &Point| match resource {
             Some((lane, unit)) => point.demand[lane].max(point.usage[lane]) / unit,
             None => point.queue,
@@ -99,52 +117,67 @@ fn draw_pod(
         // Room for limits that are a little above the demand; higher ones run along the top.
         let most = match resource {
             Some((1, _)) => 100.0,
-            Some(_) => round_up(1.1 * most),
+            Some(_) => 1.25 * most.max(1e-2),
             // A queue that stays under a second of income is as good as empty, and should look it.
-            None => round_up(most.max(terms.reservation.get())),
+            None => 1.1 * most.max(terms.reservation.get()),
         };
-        for (index, column) in columns.iter().enumerate() {
-            let panel =
-                Panel { left: left(index), top, width, height: PANEL_HEIGHT, most: (end, most) };
-            svg.grid(&panel);
+        for (cell, column) in cells(&row.margin(GAP, 0, 0, 0), columns) {
+            let mut panel = panel(&cell, (end, most), axis)?;
             match resource {
-                Some((lane, unit)) => draw_resource(svg, &panel, column.points, lane, unit),
-                None => draw_queue(svg, &panel, column),
+                Some((lane, unit)) => draw_resource(&mut panel, column.points, lane, unit)?,
+                None => draw_queue(&mut panel, column)?,
             }
         }
-        top += PANEL_HEIGHT + 22.0;
+        rest = below;
     }
-    top + 34.0
+    Ok(())
 }
 
-fn draw_resource(svg: &mut Svg, panel: &Panel, points: &[Point], lane: usize, unit: f64) {
-    svg.area(outline(panel, points, |point| point.demand[lane] / unit), WANTED);
-    svg.area(outline(panel, points, |point| point.usage[lane] / unit), USED);
-    let limit = outline(panel, points, |point| point.limits[lane] / unit);
+/// Each column with its part of `area`.
+fn cells<'a, 'b, 'c>(
+    area: &Area<'a>,
+    columns: &'b [Column<'c>],
+) -> Vec<(Area<'a>, &'b Column<'c>)> {
+    let cells = area.margin(0, 0, NAMES_WIDTH, 24).split_evenly((1, columns.len()));
+    cells.into_iter().zip(columns).collect()
+}
+
+fn draw_resource(panel: &mut Panel<'_, '_>, points: &[Point], lane: usize, unit: f64) -> Drawn {
+    let demand = outline(panel, points, |point| point.demand[lane] / unit);
+    let usage = outline(panel, points, |point| point.usage[lane] / unit);
+    panel.draw_series([Polygon::new(demand, WANTED), Polygon::new(usage, USED)])?;
     if points.iter().any(|point| point.limits[lane] > 0.0) {
-        svg.line(limit[1..limit.len() - 1].iter().copied(), INK);
+        let limit = outline(panel, points, |point| point.limits[lane] / unit);
+        panel.draw_series([PathElement::new(&limit[1..limit.len() - 1], INK.stroke_width(2))])?;
     }
+    Ok(())
 }
 
-fn draw_queue(svg: &mut Svg, panel: &Panel, column: &Column<'_>) {
+fn draw_queue(panel: &mut Panel<'_, '_>, column: &Column<'_>) -> Drawn {
     if matches!(column.contender, Contender::Adaptive | Contender::Ideal) {
-        svg.area(outline(panel, column.points, |point| point.queue), SAVED);
+        let queue = outline(panel, column.points, |point| point.queue);
+        panel.draw_series([Polygon::new(queue, SAVED)])?;
     } else {
-        let middle = panel.place((panel.most.0 / 2.0, 0.55 * panel.most.1));
-        svg.text(middle, r#"text-anchor="middle""#, "what is not used is lost");
+        let middle = (panel.x_range().end / 2.0, panel.y_range().end / 2.0);
+        let centred = body().pos(Pos::new(HPos::Center, VPos::Center));
+        panel.draw_series([Text::new("what is not used is lost", middle, centred)])?;
     }
-    svg.axis(panel, "seconds");
+    Ok(())
 }
 
 /// A series as steps, from the axis and back down to it. Level stretches are one step.
-fn outline(panel: &Panel, points: &[Point], value: impl Fn(&Point) -> f64) -> Vec<(f64, f64)> {
-    let mut corners = vec![panel.place((0.0, 0.0))];
-    let mut start = 0.0;
-    for level in points.chunk_by(|a, b| (value(a) - value(b)).abs() < 1e-6 * panel.most.1) {
-        let (height, end) = (value(&level[0]), level[level.len() - 1].end);
-        corners.extend([panel.place((start, height)), panel.place((end, height))]);
+fn outline(
+    panel: &Panel<'_, '_>,
+    points: &[Point],
+    value: impl Fn(&Point) -> f64,
+) -> Vec<(f64, f64)> {
+    let (most, mut start) = (panel.y_range().end, 0.0);
+    let mut corners = vec![(0.0, 0.0)];
+    for level in points.chunk_by(|a, b| (value(a) - value(b)).abs() < 1e-6 * most) {
+        let (height, end) = (value(&level[0]).clamp(0.0, most), level[level.len() - 1].end);
+        corners.extend([(start, height), (end, height)]);
         start = end;
     }
-    corners.push(panel.place((start, 0.0)));
+    corners.push((start, 0.0));
     corners
 }
