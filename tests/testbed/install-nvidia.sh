@@ -5,9 +5,8 @@
 #   nvidia/cudart-N  libcudart 11, 12 and 13, with their headers
 #   nvidia/driver    NVIDIA's real libcuda.so.1
 #   nvidia/glibc     glibc 2.17 with its loader
-#   musl-gcc         from the system's packages, when run as root on Debian or Ubuntu
 #
-# Needs python3 and micromamba.
+# Needs python3, and for the last two, micromamba.
 set -euo pipefail
 
 root=${XDG_CACHE_HOME:-$HOME/.cache}/ration/nvidia
@@ -43,10 +42,7 @@ once python venv cuda-bindings==13.5.1 cuda-core==1.3.1 'numba-cuda[cu13]==0.30.
 once cudart-11 wheels nvidia-cuda-runtime-cu11==11.8.89
 once cudart-12 wheels nvidia-cuda-runtime-cu12==12.9.79
 once cudart-13 wheels nvidia-cuda-runtime==13.5.76 nvidia-nvml-dev==13.5.79
-once driver conda cuda-compat-impl=595.45.04
-once glibc conda sysroot_linux-64=2.17
-
-if ! command -v musl-gcc >/dev/null && command -v apt-get >/dev/null && ((EUID == 0)); then
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends musl-tools
+if hash micromamba 2>/dev/null; then
+  once driver conda cuda-compat-impl=595.45.04
+  once glibc conda sysroot_linux-64=2.17
 fi

@@ -5,39 +5,44 @@ set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ration
+tools=$cache/tools/bin
+export DEBIAN_FRONTEND=noninteractive
 
-apt_install() { # PROGRAM PACKAGE
-  hash "$1" 2>/dev/null && return
+missing=()
+for need in curl:curl git:git ip:iproute2 jq:jq musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps \
+  qemu-system-x86_64:qemu-system-x86 readelf:binutils script:bsdutils systemd-analyze:systemd tmux:tmux; do
+  hash "${need%:*}" 2>/dev/null || missing+=("${need#*:}")
+done
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+[[ -s /etc/ssl/certs/ca-certificates.crt ]] || missing+=(ca-certificates)
+if ((${#missing[@]})); then
   apt-get update -qq
-  apt-get install -y -qq --no-install-recommends "$2"
-}
-
-apt_install curl curl
-apt_install openssl openssl
-apt_install systemd-analyze systemd
-apt_install readelf binutils
-apt_install pgrep procps
-apt_install tmux tmux
-apt_install script bsdutils
-apt_install qemu-system-x86_64 qemu-system-x86
-
-if ! hash micromamba 2>/dev/null; then
-  echo "install.sh: the tests take grpcurl and other tools from conda-forge, and need micromamba on PATH:" >&2
-  echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
-  exit 1
+  apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
-[[ -x $cache/tools/bin/helm ]] ||
-  micromamba create -q -y -p "$cache/tools" -c conda-forge grpcurl kubernetes-helm
-if [[ ! -x $cache/tools/bin/promtool ]]; then
+
+if hash micromamba 2>/dev/null; then
+  pinned=(grpcurl=1.9.3 kubernetes-helm=4.2.0)
+  if [[ $(cat "$cache/tools/pinned" 2>/dev/null) != "${pinned[*]}" ]]; then
+    rm -rf "$cache/tools"
+    micromamba create -q -y -p "$cache/tools" -c conda-forge "${pinned[@]}"
+    echo "${pinned[*]}" >"$cache/tools/pinned"
+  fi
+  # The cluster runs only on cgroup v1.
+  [[ $(stat -fc %T /sys/fs/cgroup) != tmpfs ]] || "$here/cluster.sh" install
+else
+  echo "install.sh: micromamba is not on PATH, so the tests that take tools from conda-forge will be skipped:" >&2
+  echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
+fi
+
+if [[ ! -x $tools/promtool ]]; then
   # Unpacked rather than installed, so that no service is started.
   work=$(mktemp -d)
   apt-get update -qq
   (cd "$work" && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg -x prometheus*.deb .)
-  install "$work/usr/bin/prometheus" "$work/usr/bin/promtool" "$cache/tools/bin"
+  install -D -t "$tools" "$work/usr/bin/prometheus" "$work/usr/bin/promtool"
   rm -rf "$work"
 fi
-python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv python3-venv
 "$here/install-nvidia.sh"
 
-# Fetches the v2 kernel. cluster.sh fetches Kubernetes itself, on its first start.
+# Fetches the v2 kernel.
 [[ -e $cache/vm/vmlinuz ]] || "$here/cgroup2-vm.sh" true

@@ -1,18 +1,22 @@
 //! Project tasks. Run `cargo xtask` for the list.
 
+mod stage;
+mod suite;
 mod test;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::stage::stage;
+
 const USAGE: &str = "usage: cargo xtask TASK
   test [ARG...]     install what the tests need and run them all; ARGs go to `cargo test`
   test --beside COMMAND...
-                    the same, and run COMMAND while the cluster's tests wait
+                    the same, and run COMMAND, which may compile, while the cluster's tests wait
   bench [NAME...]   run the benchmarks on the real kernel
   image             write the container image to target/ration-image.tar
   package           write ration.deb and ration.tar.gz to target/packages";
@@ -21,7 +25,7 @@ fn main() -> Result<()> {
     env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))?;
     let args: Vec<String> = env::args().skip(1).collect();
     match args.split_first() {
-        Some((task, rest)) if task == "test" => test::test(rest),
+        Some((task, rest)) if task == "test" => stage("the tests", || test::test(rest)),
         Some((task, rest)) if task == "bench" => bench(rest),
         Some((task, [])) if task == "image" => image(),
         Some((task, [])) if task == "package" => package(),
@@ -29,7 +33,8 @@ fn main() -> Result<()> {
     }
 }
 
-fn run(command: &mut Command) -> Result<()> {
+fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     // `cargo run` sets these for this program. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
@@ -39,6 +44,10 @@ fn run(command: &mut Command) -> Result<()> {
             command.env_remove(name);
         }
     }
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
     let status =
         command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     ensure!(status.success(), "{:?} failed ({status})", command.get_program());
@@ -46,9 +55,9 @@ fn run(command: &mut Command) -> Result<()> {
 }
 
 fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(arguments.split(' '));
-    command
+    let mut cargo = command(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(arguments.split(' '));
+    cargo
 }
 
 /// Where downloaded tools are kept.
@@ -80,9 +89,12 @@ fn as_root() -> Result<Vec<String>> {
     Ok(sudo.iter().map(|&word| word.to_owned()).chain(settings).collect())
 }
 
-fn run_as_root(program: impl AsRef<Path>, arguments: &[String]) -> Result<()> {
+/// A command that runs its arguments as root.
+fn root_command() -> Result<Command> {
     let words = as_root()?;
-    run(Command::new(&words[0]).args(&words[1..]).arg(program.as_ref()).args(arguments))
+    let mut root = command(&words[0]);
+    root.args(&words[1..]);
+    Ok(root)
 }
 
 fn target_dir() -> PathBuf {
@@ -98,8 +110,12 @@ fn bench(names: &[String]) -> Result<()> {
             return Ok(());
         }
     }
-    run(&mut cargo("build --locked --release --package ration --package ration-e2e"))?;
-    run_as_root(target_dir().join("release/bench"), names)?;
+    stage("the build", || {
+        run(&mut cargo("build --locked --release --package ration --package ration-e2e"))
+    })?;
+    stage("the benchmarks", || {
+        run(root_command()?.arg(target_dir().join("release/bench")).args(names))
+    })?;
     if names.is_empty() || names.iter().any(|name| name == "launch-overhead") {
         run(&mut cargo(
             "run --locked --release --package ration-shim-tests --bin launch-overhead",
@@ -111,21 +127,23 @@ fn bench(names: &[String]) -> Result<()> {
 /// A shim that is handed out loads in users' own images, so it is built against an old glibc.
 fn build_for_release() -> Result<PathBuf> {
     let shim = target_dir().join("portable/libgemini_shim.so");
-    run(Command::new("gemini-shim/build-portable.sh").arg(&shim))?;
-    run(cargo("build --locked --release --package ration").env("RATION_SHIM", &shim))?;
+    stage("the portable shim", || run(command("gemini-shim/build-portable.sh").arg(&shim)))?;
+    stage("the build", || {
+        run(cargo("build --locked --release --package ration").env("RATION_SHIM", &shim))
+    })?;
     Ok(target_dir().join("release/ration"))
 }
 
 fn image() -> Result<()> {
     let image = target_dir().join("ration-image.tar");
-    run(Command::new("deploy/pack-image.sh").arg(build_for_release()?).arg(&image))?;
+    run(command("deploy/pack-image.sh").arg(build_for_release()?).arg(&image))?;
     println!("wrote {}, tagged localhost/ration:dev", image.display());
     Ok(())
 }
 
 fn package() -> Result<()> {
     let dir = target_dir().join("packages");
-    run(Command::new("deploy/package.sh").arg(build_for_release()?).arg(&dir))?;
+    run(command("deploy/package.sh").arg(build_for_release()?).arg(&dir))?;
     println!("wrote the packages to {}", dir.display());
     Ok(())
 }

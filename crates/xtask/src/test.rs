@@ -1,75 +1,91 @@
 //! `cargo xtask test`: installing what the tests need, and running them in an order that saves time.
+//!
+//! The order is only about time. What keeps heavy work away from a measurement is the lock on the cores.
 
+use std::path::Path;
 use std::process::Command;
-use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, ensure};
+use ration_cores::some_cores;
 
-use crate::{as_root, cargo, run, run_as_root};
+use crate::stage::{both, stage};
+use crate::suite::Suite;
+use crate::{as_root, cargo, command, root_command, run};
 
-/// The cluster's suite mostly waits, so these, which measure no shares, run beside it.
-const PATIENT: [&str; 3] = ["collector", "endurance", "package"];
+/// This suite mostly waits, so the compiler and the patient suites run beside it.
 const CLUSTER: &str = "cluster";
-/// The one test of that suite that needs the cores to itself.
-const QUIET: &str = "on_a_quiet_host";
-
-/// Does both at once, and both to the end.
-fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
-    thread::scope(|scope| {
-        let one = scope.spawn(one);
-        let other = other();
-        one.join().map_err(|_| anyhow!("a thread panicked"))?.and(other)
-    })
-}
-
-/// The same command at a low priority.
-fn yielding(command: &Command) -> Command {
-    let mut nice = Command::new("nice");
-    nice.arg(command.get_program()).args(command.get_args());
-    nice
-}
-
-/// The names of the workspace's integration tests.
-fn suites() -> Result<Vec<String>> {
-    let printed = cargo("metadata --no-deps --format-version 1").output()?.stdout;
-    let metadata: serde_json::Value = serde_json::from_slice(&printed)?;
-    let packages = metadata["packages"].as_array().context("cargo lists no packages")?;
-    let targets = packages.iter().filter_map(|package| package["targets"].as_array()).flatten();
-    let tests = targets.filter(|target| target["kind"][0] == "test");
-    Ok(tests.filter_map(|target| Some(target["name"].as_str()?.to_owned())).collect())
-}
+const PATIENT: [&str; 3] = ["collector", "endurance", "package"];
+/// This suite needs what `cargo install --git` has installed.
+const INSTALLED: &str = "installed";
 
 pub fn test(arguments: &[String]) -> Result<()> {
-    both(
-        || run_as_root("tests/testbed/install.sh", &[]),
-        || run(&mut cargo("build --locked --workspace --all-targets")),
-    )?;
-    let runner = format!("target.'cfg(unix)'.runner = {:?}", as_root()?);
-    let test = |arguments: &[&str]| {
-        let mut test = cargo("test --locked --workspace --no-fail-fast --config");
-        test.arg(&runner).args(arguments);
-        test
+    let install =
+        || stage("the tests' tools", || run(root_command()?.arg("tests/testbed/install.sh")));
+    let build = || {
+        let _cores = some_cores();
+        stage("the build", Suite::build_all)
     };
-    let beside = match arguments {
-        [] => None,
-        [flag, command @ ..] if flag == "--beside" => command.split_first(),
-        _ => return run(test(&[]).args(arguments)),
-    };
+    let suites = both(install, build)?;
+    match arguments {
+        [] => test_all(&suites, &[]),
+        [flag, beside @ ..] if flag == "--beside" => test_all(&suites, beside),
+        _ => run(cargo_test()?.args(arguments)),
+    }
+}
 
-    let suites = suites()?;
-    let alone =
-        suites.iter().filter(|suite| *suite != CLUSTER && !PATIENT.contains(&suite.as_str()));
-    let first = run(test(&["--lib", "--bins"]).args(alone.flat_map(|suite| ["--test", suite])));
-    let quiet = run(&mut test(&["--test", CLUSTER, "--", QUIET]));
-    let rest = both(
-        || run(&mut test(&["--test", CLUSTER, "--", "--skip", QUIET])),
+fn cargo_test() -> Result<Command> {
+    let mut test = cargo("test --locked --workspace --no-fail-fast --config");
+    test.arg(format!("target.'cfg(unix)'.runner = {:?}", as_root()?));
+    Ok(test)
+}
+
+fn test_all(suites: &[Suite], beside: &[String]) -> Result<()> {
+    let run_those = |is_one: &dyn Fn(&str) -> bool, launcher: &[&str]| {
+        let those = suites.iter().filter(|suite| is_one(&suite.name));
+        all(those.map(|suite| suite.run(launcher)).collect())
+    };
+    let is_alone = |name: &str| name != CLUSTER && name != INSTALLED && !PATIENT.contains(&name);
+    let alone = run_those(&is_alone, &[]);
+
+    let prefix = tempfile::tempdir()?;
+    let together = both(
+        || run_those(&|name| name == CLUSTER, &[]),
         || {
-            let patient =
-                run(&mut yielding(&test(PATIENT.map(|suite| ["--test", suite]).as_flattened())));
-            let extra = beside
-                .map(|(program, words)| run(&mut yielding(Command::new(program).args(words))));
-            patient.and(extra.unwrap_or(Ok(())))
+            both(
+                || run_those(&|name| PATIENT.contains(&name), &["nice"]),
+                || compile(prefix.path(), beside),
+            )
         },
     );
-    first.and(quiet).and(rest).and(run(&mut test(&["--doc"])))
+    let setting = format!("INSTALLED_RATION={}", prefix.path().join("bin/ration").display());
+    all(vec![alone, together, run_those(&|name| name == INSTALLED, &["env", &setting])])
+}
+
+/// All that still needs the compiler, on whatever CPU time the tests leave.
+fn compile(prefix: &Path, beside: &[String]) -> Result<()> {
+    let _cores = some_cores();
+    let idly = || {
+        let mut nice = command("nice");
+        nice.arg("-n19");
+        nice
+    };
+    let doc_tests = cargo_test()?;
+    let mut results = vec![
+        stage("cargo install --git", || run(idly().arg("tests/install-from-git.sh").arg(prefix))),
+        stage("the doc tests", || {
+            run(idly().arg(doc_tests.get_program()).args(doc_tests.get_args()).arg("--doc"))
+        }),
+    ];
+    if !beside.is_empty() {
+        results.push(stage(&beside.join(" "), || run(idly().args(beside))));
+    }
+    all(results)
+}
+
+/// Fails with every failure, so that the last lines name them all.
+fn all(results: Vec<Result<()>>) -> Result<()> {
+    let failures: Vec<String> =
+        results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }

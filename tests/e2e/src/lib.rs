@@ -8,6 +8,7 @@ mod cost;
 mod driver;
 mod gpu_files;
 mod group;
+mod installed;
 mod vm;
 
 use std::io::Write;
@@ -15,7 +16,6 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 pub use agent::Agent;
@@ -25,8 +25,10 @@ pub use cost::{cpu_seconds, mebibytes};
 pub use driver::Driver;
 pub use gpu_files::GpuFiles;
 pub use group::Group;
+pub use installed::assert_holds_to_tokens;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+pub use ration_cores::{Cores, all_cores, some_cores};
 pub use vm::{in_vm, run_in_vm};
 
 /// The user and group `nobody`.
@@ -98,12 +100,6 @@ macro_rules! needs_root {
             return;
         }
     };
-}
-
-/// Keeps tests that measure CPU shares from running at the same time.
-pub fn all_cores() -> MutexGuard<'static, ()> {
-    static CORES: Mutex<()> = Mutex::new(());
-    CORES.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 /// A loopback address that nothing listens on. Its port is below those that the kernel hands out, and

@@ -43,7 +43,7 @@ fn sh(script: &str) -> Command {
 }
 
 #[test]
-fn the_tarball_runs_the_demo_with_its_shim() {
+fn the_tarball_holds_a_command_to_its_tokens_and_runs_the_demo() {
     needs_root!();
     let (_cores, (), dir) = (all_cores(), *PACKED, public_dir());
     let unpack = format!("tar -xf {}/ration.tar.gz --strip-components=1", packages().display());
@@ -51,6 +51,7 @@ fn the_tarball_runs_the_demo_with_its_shim() {
     for file in ["share/man/man1/ration-run.1.gz", "share/bash-completion/completions/ration"] {
         assert!(dir.path().join(file).exists(), "{file}");
     }
+    assert_holds_to_tokens(&dir.path().join("bin/ration"));
     let printed = ration_at(&dir.path().join("bin/ration"), "demo").current_dir("/").succeeds();
     assert!(
         printed.contains("test driver") && printed.matches("times sooner").count() == 2,
@@ -63,7 +64,7 @@ fn the_deb_works_under_systemd() {
     if !have_root() || !have_programs(&FOR_THE_VM) {
         return;
     }
-    let (_cores, ()) = (all_cores(), *PACKED);
+    let (_cores, ()) = (some_cores(), *PACKED);
     let programs = FOR_THE_VM.map(|program| find_program(program).unwrap());
     let files = programs
         .into_iter()

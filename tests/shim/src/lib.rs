@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "sends signals")]
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fake_cuda::{Record, gpu_uuid};
+use ration_cores::{Cores, all_cores};
 use ration_shim_protocol::{Broker, BrokerSettings, GpuReading, Gpus, PodChannel, PodSettings};
 use tempfile::TempDir;
 
@@ -48,14 +49,13 @@ pub struct Node {
     /// The truth about GPU time.
     pub record: Record,
     dir: TempDir,
-    _alone: File,
+    _cores: Cores,
 }
 
 impl Node {
     /// Writes out the shim and the test driver, and starts a broker.
     pub fn start() -> Self {
-        let alone = File::open(env!("CARGO_MANIFEST_DIR")).unwrap();
-        alone.lock().unwrap();
+        let cores = all_cores();
         let dir = TempDir::with_prefix("ration-shim-").unwrap();
         for (name, bytes) in [
             ("libgemini_shim.so", ration_shim_embed::SHIM),
@@ -70,7 +70,7 @@ impl Node {
             broker: Some(Broker::start(BrokerSettings::default()).unwrap()),
             record,
             dir,
-            _alone: alone,
+            _cores: cores,
         }
     }
 

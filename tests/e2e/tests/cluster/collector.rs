@@ -67,8 +67,9 @@ pub fn an_operator_reserves_from_outside_and_a_reader_cannot(cluster: &Cluster) 
 
     laptop(cluster, "admin", "reserve default/busy 40").succeeds();
     laptop(cluster, "oncall", "reserve busy 60").succeeds();
-    sleep(1.0);
-    assert_within(Group::measure([&cluster.cgroup("busy")], 4.0)[0], 52.0..=66.0);
+    assert_eq!(cluster.steered("busy")["reservation"], 60.0);
+    let cgroup = cluster.cgroup("busy");
+    wait_for(10.0, "a quota to match", || (52.0..f64::INFINITY).contains(&cgroup.limit()));
     let log = cluster.kubectl("-n ration logs -l app.kubernetes.io/component=collector");
     assert!(
         log.contains("ration:ration-operator (JTI=")

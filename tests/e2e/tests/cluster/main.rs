@@ -15,59 +15,57 @@ mod replicas;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-
 use std::time::Instant;
 
 use cluster::Cluster;
-use ration_e2e::{all_cores, have, have_programs, have_root};
+use ration_e2e::{all_cores, have, have_programs, have_root, some_cores};
 
-type Check = fn(&Cluster);
+type Check = (&'static str, fn(&Cluster));
 
 macro_rules! checks {
-    ($($check:path),* $(,)?) => { [$((stringify!($check), $check as Check)),*] };
+    ($($check:path),* $(,)?) => { &[$((stringify!($check), $check)),*] };
 }
+
+/// These mostly wait, so other suites and the compiler may run beside them.
+const PATIENT: &[Check] = checks![
+    lifecycle::the_node_sells_its_cpu_and_gpus_from_an_unprivileged_agent,
+    pods::the_scheduler_and_quotas_count_tokens,
+    pods::a_container_restarts_under_a_quota_and_a_cpu_limit_is_left_alone,
+    pods::annotations_set_terms_and_bad_ones_give_events,
+    pods::a_static_pod_is_found,
+    collector::an_operator_reserves_from_outside_and_a_reader_cannot,
+    collector::a_tenant_gets_nothing_and_an_agent_speaks_for_its_own_node,
+    collector::either_replica_answers_and_a_new_one_learns_everything,
+    replicas::a_starved_deployment_grows_and_shrinks_through_two_handovers,
+    replicas::bounds_memory_dry_runs_mistakes_and_hpas,
+    placement::the_scheduler_consults_the_extender_and_does_without_it,
+    gpus::scattered_slots_are_refused,
+    gpus::no_gpu_is_sold_twice_or_when_it_is_broken,
+    lifecycle::a_reservation_is_taken_off_the_node_and_survives_restarts,
+    lifecycle::the_guard_rests_pods_while_the_agent_is_frozen_or_dead,
+    lifecycle::too_many_tokens_are_refused_at_start,
+    lifecycle::an_agent_comes_back_on_a_read_only_disk,
+];
+
+/// These measure shares, and so have the cores to themselves. The last four change the installation.
+const MEASURING: &[Check] = checks![
+    pods::a_busy_pod_is_held_to_its_tokens_from_the_start,
+    pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests,
+    pods::a_starved_pod_is_told_and_not_charged,
+    gpus::a_pods_budget_moves_between_cpu_and_gpu,
+    gpus::slots_decide_which_gpus_a_pod_sees_and_its_memory,
+    gpus::init_containers_sidecars_and_jobs_share_one_budget,
+    lifecycle::steering_and_registration_go_on_without_the_api_server,
+    modes::spreading_parts_pods_that_arrive_together_but_not_a_pods_containers,
+    lifecycle::an_upgrade_rests_pods_and_an_uninstall_frees_them,
+    modes::observing_changes_nothing_and_shows_what_pods_need,
+    modes::kuscale_manifests_get_the_first_gpu,
+];
 
 #[test]
 fn the_chart_works_on_a_real_cluster() {
-    run(&checks![
-        lifecycle::the_node_sells_its_cpu_and_gpus_from_an_unprivileged_agent,
-        pods::a_busy_pod_is_held_to_its_tokens_from_the_start,
-        pods::the_scheduler_and_quotas_count_tokens,
-        pods::a_container_restarts_under_a_quota_and_a_cpu_limit_is_left_alone,
-        pods::annotations_set_terms_and_bad_ones_give_events,
-        pods::a_static_pod_is_found,
-        pods::a_starved_pod_is_told_and_not_charged,
-        collector::an_operator_reserves_from_outside_and_a_reader_cannot,
-        collector::a_tenant_gets_nothing_and_an_agent_speaks_for_its_own_node,
-        collector::either_replica_answers_and_a_new_one_learns_everything,
-        replicas::a_starved_deployment_grows_and_shrinks_through_two_handovers,
-        replicas::bounds_memory_dry_runs_mistakes_and_hpas,
-        placement::the_scheduler_consults_the_extender_and_does_without_it,
-        gpus::a_pods_budget_moves_between_cpu_and_gpu,
-        gpus::slots_decide_which_gpus_a_pod_sees_and_its_memory,
-        gpus::init_containers_sidecars_and_jobs_share_one_budget,
-        gpus::scattered_slots_are_refused,
-        gpus::no_gpu_is_sold_twice_or_when_it_is_broken,
-        lifecycle::a_reservation_is_taken_off_the_node_and_survives_restarts,
-        lifecycle::steering_and_registration_go_on_without_the_api_server,
-        lifecycle::the_guard_rests_pods_while_the_agent_is_frozen_or_dead,
-        lifecycle::too_many_tokens_are_refused_at_start,
-        lifecycle::an_agent_comes_back_on_a_read_only_disk,
-        modes::spreading_parts_pods_that_arrive_together_but_not_a_pods_containers,
-        lifecycle::an_upgrade_rests_pods_and_an_uninstall_frees_them,
-        modes::observing_changes_nothing_and_shows_what_pods_need,
-        modes::kuscale_manifests_get_the_first_gpu,
-    ]);
-}
-
-/// The kernel keeps to weights only roughly while other work takes most of the CPU, so `cargo xtask
-/// test` knows this test by its name, and runs nothing beside it.
-#[test]
-fn on_a_quiet_host() {
-    run(&checks![pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests]);
-}
-
-fn run(checks: &[(&str, Check)]) {
+    let [patient, measuring] =
+        chosen(&std::env::var("CLUSTER_CHECKS").unwrap_or_default()).unwrap();
     let on_v1 = Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists();
     if !(have_root()
         && have("a cgroup v1 host", on_v1)
@@ -75,18 +73,39 @@ fn run(checks: &[(&str, Check)]) {
     {
         return;
     }
-    let chosen = std::env::var("CLUSTER_CHECKS").unwrap_or_default();
-    let is_chosen = |name: &str| chosen.split(',').any(|word| name.contains(word));
-    let checks: Vec<_> = checks.iter().filter(|(name, _)| is_chosen(name)).collect();
-    if checks.is_empty() {
-        return;
-    }
-    let _cores = all_cores();
+    let cores = some_cores();
     let cluster = Cluster::start();
+    let mut failed = failures(&cluster, &patient);
+    drop(cores);
+    let _cores = all_cores();
+    failed.extend(failures(&cluster, &measuring));
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+fn a_word_that_picks_no_check_is_refused() {
+    let counts = |words| chosen(words).map(|lists| lists.map(|checks| checks.len()));
+    assert_eq!(counts(""), Ok([PATIENT.len(), MEASURING.len()]));
+    assert_eq!(counts("static_pod,kuscale"), Ok([1, 1]));
+    assert!(counts("static_pod,misspelt").unwrap_err().contains("\"misspelt\""));
+}
+
+/// The checks of each kind that these comma-separated words pick.
+fn chosen(words: &str) -> Result<[Vec<Check>; 2], String> {
+    let picks = |word: &str| PATIENT.iter().chain(MEASURING).any(|(name, _)| name.contains(word));
+    if let Some(word) = words.split(',').find(|word| !picks(word)) {
+        return Err(format!("CLUSTER_CHECKS has {word:?}, which is in the name of no check"));
+    }
+    let is_chosen = |(name, _): &Check| words.split(',').any(|word| name.contains(word));
+    Ok([PATIENT, MEASURING].map(|checks| checks.iter().copied().filter(is_chosen).collect()))
+}
+
+/// Runs the checks, and returns the names of those that fail.
+fn failures(cluster: &Cluster, checks: &[Check]) -> Vec<&'static str> {
     let mut failed = Vec::new();
-    for (name, check) in checks {
+    for &(name, check) in checks {
         let start = Instant::now();
-        let passed = catch_unwind(AssertUnwindSafe(|| check(&cluster))).is_ok();
+        let passed = catch_unwind(AssertUnwindSafe(|| check(cluster))).is_ok();
         let verdict = if passed { "ok" } else { "FAILED" };
         let _ =
             writeln!(std::io::stderr(), "  check {name} ... {verdict} ({:.0?})", start.elapsed());
@@ -96,5 +115,5 @@ fn run(checks: &[(&str, Check)]) {
         }
         cluster.clear();
     }
-    assert!(failed.is_empty(), "{failed:#?}");
+    failed
 }

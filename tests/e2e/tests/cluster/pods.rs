@@ -25,6 +25,10 @@ pub fn a_busy_pod_is_held_to_its_tokens_from_the_start(cluster: &Cluster) {
     wait_for(30.0, "what it saved while it started is spent", || cgroup.limit() < 33.0);
     assert_within(Group::measure([&cgroup], 6.0)[0], 26.0..=33.0);
     assert!(cluster.ration("get pods").succeeds().contains("default/busy"));
+
+    cluster.ration("reserve busy 60").succeeds();
+    sleep(1.0);
+    assert_within(Group::measure([&cgroup], 4.0)[0], 52.0..=66.0);
 }
 
 pub fn the_scheduler_and_quotas_count_tokens(cluster: &Cluster) {

@@ -65,7 +65,7 @@ fn churn(
 #[test]
 fn no_reservation_or_original_limit_is_lost_and_no_pod_gains_tokens() {
     needs_root!();
-    let _cores = all_cores();
+    let _turn = crate::turn();
     let mut agent = Agent::start("interval = '10ms'");
     let groups: [Group; PODS] = std::array::from_fn(|_| Group::create());
     groups.iter().enumerate().for_each(|(index, group)| group.set_bandwidth(original(index)));

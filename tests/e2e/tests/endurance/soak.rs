@@ -14,7 +14,7 @@ fn memory_descriptors_and_series_stay_flat() {
     if !have_root() || !have_programs(&["curl"]) {
         return;
     }
-    let _cores = all_cores();
+    let _turn = crate::turn();
     let (collector, metrics) = (Collector::start("--no-auth"), free_address());
     let config = format!("metrics.listen = '{metrics}'\ncollector.urls = ['{}']", collector.url());
     let mut agent = Agent::prepare(&config);
