@@ -31,7 +31,7 @@ snapshot update-ref HEAD "$(snapshot commit-tree -m snapshot "$(snapshot write-t
 mkdir -p "$work/target/debug"
 cp -al "$build"/debug/{build,deps} "$work/target/debug"
 cp -a "$build/debug/.fingerprint" "$work/target/debug"
-export CARGO_TARGET_DIR=$work/target CARGO_INCREMENTAL=0
+export CARGO_TARGET_DIR=$work/target CARGO_BUILD_BUILD_DIR=$work/target CARGO_INCREMENTAL=0
 (cd "$root" && cargo clean --quiet --locked --workspace && cargo clean --quiet --locked --package scratch)
 
 cd "$prefix"

@@ -4,8 +4,8 @@
 
 use std::fs::File;
 
-/// Every user on a machine can open this, and nobody has to make it or remove it.
-const LOCK: &str = "/sys/devices/system/cpu";
+/// What is locked. Every user on a machine can open it, and nobody has to make it or remove it.
+pub const LOCK: &str = "/sys/devices/system/cpu";
 
 /// A hold on the machine's cores, until it is dropped.
 #[must_use]

@@ -226,9 +226,9 @@ fn no_link_in_a_pods_directory_is_followed() {
 #[test]
 fn pods_that_come_and_go_leave_no_descriptors() {
     let node = Node::start();
-    // Tests that wait for their turn each hold the package's directory open.
+    // Tests that wait for their turn each hold the lock's file open.
     let ours = |entry: &fs::DirEntry| {
-        fs::read_link(entry.path()).is_ok_and(|to| !to.starts_with(env!("CARGO_MANIFEST_DIR")))
+        fs::read_link(entry.path()).is_ok_and(|to| !to.starts_with(ration_cores::LOCK))
     };
     let open = || fs::read_dir("/proc/self/fd").unwrap().flatten().filter(ours).count();
     let before = open();
