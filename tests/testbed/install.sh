@@ -10,7 +10,7 @@ export DEBIAN_FRONTEND=noninteractive
 
 missing=()
 for need in curl:curl git:git ip:iproute2 jq:jq musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps \
-  qemu-system-x86_64:qemu-system-x86 readelf:binutils script:bsdutils systemd-analyze:systemd tmux:tmux; do
+  qemu-system-x86_64:qemu-system-x86 readelf:binutils script:bsdutils strace:strace systemd-analyze:systemd tmux:tmux; do
   hash "${need%:*}" 2>/dev/null || missing+=("${need#*:}")
 done
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -235,6 +235,23 @@ fn a_pod_with_no_shim_is_billed_from_nvml_and_gemini_1_is_steered_by_it() {
 }
 
 #[test]
+fn a_pod_from_before_nvml_was_installed_is_billed_from_it_and_sized_by_its_gpu() {
+    needs_root!();
+    let driver = Driver::install();
+    let (library, aside) = (driver.dir().join("libnvidia-ml.so.1"), driver.dir().join("aside"));
+    fs::rename(&library, &aside).unwrap();
+    let (agent, mut group) = (agent_with(&driver), Group::create());
+    agent.add(&group, "job --tokens 50").succeeds();
+    fs::rename(aside, library).unwrap();
+    // Five of its 16 GiB need three of a GPU's eight slots.
+    group.adopt(&mut driver.load(Command::new("env"), "queue --seconds 60 --alloc-mib 5120"));
+    wait_for(30.0, "a debt, and the slots", || {
+        let pod = agent.pod("job");
+        pod["queue_tokens"].as_f64() < Some(0.0) && pod["needed_gpu_slots"] == 3
+    });
+}
+
+#[test]
 fn a_hung_nvml_does_not_stall_steering() {
     needs_root!();
     let driver = Driver::install();

@@ -36,6 +36,7 @@ const SAME_ON_V2: &[&str] = &[
     "settings::",
     "shortage::",
     "state::a_change_that_cannot_be_stored",
+    "state::a_change_whose_file",
     "state::a_pod_that_cannot_be_taken_up",
     "state::a_pod_that_is_seldom_read",
     "state::a_stopped_agent",

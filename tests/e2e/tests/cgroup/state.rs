@@ -182,6 +182,25 @@ fn a_change_that_cannot_be_stored_is_refused_and_steering_goes_on() {
 }
 
 #[test]
+fn a_change_whose_file_cannot_be_made_durable_is_not_there_after_a_restart() {
+    if !have_root() || !have_programs(&["strace"]) {
+        return;
+    }
+    let (mut agent, group) = (Agent::start(""), Group::create());
+    let (pid, trace) = (agent.pid().to_string(), agent.dir.path().join("trace"));
+    // Only the directory's fsync fails, which comes after the rename.
+    let mut strace = Command::new("strace");
+    strace.args(["-f", "-e", "trace=fsync", "-e", "inject=fsync:error=EIO", "-p", &pid, "-P"]);
+    strace.arg(agent.dir.path().join("state")).stderr(fs::File::create(&trace).unwrap());
+    let _strace = Running::start(&mut strace);
+    wait_for(10.0, "strace", || fs::read_to_string(&trace).unwrap().contains("attached"));
+    agent.add(&group, "job --tokens 30").is_refused("Input/output error");
+    agent.stop(Signal::SIGKILL);
+    agent.launch(|_| ());
+    assert!(agent.pods().is_empty() && group.limit().is_infinite());
+}
+
+#[test]
 fn a_pod_that_cannot_be_taken_up_waits_and_holds_up_no_other() {
     needs_root!();
     let (mut agent, rival) = (Agent::start(""), Agent::start(""));
