@@ -2,5 +2,6 @@
 
 mod commands;
 mod crashes;
+mod group;
 mod steering;
 pub(crate) mod world;

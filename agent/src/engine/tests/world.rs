@@ -7,39 +7,20 @@ use std::time::Duration;
 use ration_policy::{HostLoad, Percent, Terms};
 use tracing::Level;
 
+use super::group::Group;
+pub(crate) use super::group::{GPU, OWN_WEIGHT};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, Input, Ticket};
 use crate::model::{
     Answer, Bandwidth, Cgroup, Change, Command, CpuTotals, Device, ErrorKind, Fallback, Found,
-    GpuReading, GpuTerms, Limits, Monotonic, NewPod, Notice, Op, Opening, Origin, Outcome, Part,
-    PodId, PodView, Problem, Record, Result, Spec, State,
+    GpuReading, Monotonic, NewPod, Notice, Op, Opening, Origin, Outcome, PodId, PodView, Record,
+    Result, Spec, State,
 };
 
 pub(crate) const CORES: f64 = 8.0;
 pub(crate) const NO_LIMIT: Bandwidth =
     Bandwidth { quota_us: None, period_us: 100_000, burst_us: 0 };
-pub(crate) const OWN_WEIGHT: u64 = 777;
-pub(crate) const GPU: &str = "GPU-a";
 const UPKEEP: Duration = Duration::from_millis(250);
-
-/// A cgroup, and the processes in it.
-#[derive(Debug, Clone)]
-pub(crate) struct Group {
-    pub(crate) identity: u64,
-    pub(crate) limit: Bandwidth,
-    pub(crate) weight: u64,
-    pub(crate) gpu_limit: Percent,
-    /// What its shim falls back to while no agent runs.
-    gpu_resting: Percent,
-    /// What it would use of the CPU and the GPU, and what it has.
-    pub(crate) demand: [Percent; 2],
-    pub(crate) used: [Duration; 2],
-    pub(crate) reads: usize,
-    /// Whether its files can be neither opened nor written.
-    pub(crate) is_locked: bool,
-    pub(crate) gpu_is_garbled: bool,
-    pub(crate) findings: Vec<Problem>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StoreFault {
@@ -155,20 +136,7 @@ impl World {
     /// Makes a cgroup, in place of any of that name.
     pub(crate) fn make(&mut self, name: &str, limit: Bandwidth) {
         self.serial += 1;
-        let group = Group {
-            identity: self.serial,
-            limit,
-            weight: OWN_WEIGHT,
-            gpu_limit: Percent::WHOLE,
-            gpu_resting: Percent::WHOLE,
-            demand: Default::default(),
-            used: Default::default(),
-            reads: 0,
-            is_locked: false,
-            gpu_is_garbled: false,
-            findings: Vec::new(),
-        };
-        self.groups.insert(name.to_owned(), group);
+        self.groups.insert(name.to_owned(), Group::new(self.serial, limit));
     }
 
     pub(crate) fn group(&mut self, name: &str) -> &mut Group {
@@ -212,7 +180,7 @@ impl World {
         for pod in std::mem::take(&mut self.plan) {
             if let Some(group) = self.find(&pod.cgroup, pod.identity) {
                 group.limit = pod.cpu.unwrap_or(group.limit);
-                pod.weights.into_iter().for_each(|weights| _ = swap_weight(group, weights));
+                pod.weights.into_iter().for_each(|weights| _ = group.swap_weight(weights));
             }
         }
     }
@@ -237,13 +205,7 @@ impl World {
     /// Lets the processes run, while the agent does nothing.
     pub(crate) fn pass(&mut self, time: Duration) -> Percent {
         self.now.0 += time;
-        let run = |group: &mut Group| {
-            let cpu = group.demand[0].min(Percent(group.limit.percent()));
-            group.used[0] += time.mul_f64(cpu / Percent::WHOLE);
-            group.used[1] += time.mul_f64(group.demand[1].min(group.gpu_limit) / Percent::WHOLE);
-            cpu
-        };
-        self.groups.values_mut().map(run).sum()
+        self.groups.values_mut().map(|group| group.run(time)).sum()
     }
 
     /// One interval, in which no effect that may wait is carried out.
@@ -314,11 +276,8 @@ impl World {
                 self.feed(Input::Opened(found));
             }
             Effect::OpenGpu(id, opening) => {
-                let opened = read_gpu(
-                    &self.groups[name_of(&opening.spec.cgroup)],
-                    Duration::ZERO,
-                    &opening.spec,
-                );
+                let opened = self.groups[name_of(&opening.spec.cgroup)]
+                    .read_gpu(Duration::ZERO, &opening.spec);
                 self.feed(Input::GpuOpened(id, opened.map(drop)));
             }
             Effect::Close(id, record) => {
@@ -362,7 +321,7 @@ impl World {
     ) -> Result<Found> {
         let will_do = |group: &&Group| is_new || spec.is_unit() || identity == Some(group.identity);
         let group = self.groups.get(name_of(&spec.cgroup)).filter(will_do).ok_or_else(gone)?;
-        check_unlocked(group)?;
+        group.check_unlocked()?;
         let gpu_start = if spec.shim().is_some() { group.used[1] } else { Duration::ZERO };
         let found = Found {
             identity: group.identity,
@@ -373,7 +332,7 @@ impl World {
             limited_descendant: None,
             host_cpu: [Percent::WHOLE * CORES; 2],
             gpu: match spec.gpu {
-                Some(_) => read_gpu(group, gpu_start, &spec),
+                Some(_) => group.read_gpu(gpu_start, &spec),
                 None => Ok(GpuReading::default()),
             },
         };
@@ -384,9 +343,9 @@ impl World {
     fn release(&mut self, record: &Record) -> Result<Vec<String>> {
         let cgroup = &record.spec.cgroup;
         if let Some(group) = record.hold.and_then(|hold| self.find(cgroup, hold.identity)) {
-            check_unlocked(group)?;
+            group.check_unlocked()?;
             group.limit = record.owed_limit().unwrap_or(group.limit);
-            record.owed_weight().into_iter().for_each(|weights| _ = swap_weight(group, weights));
+            record.owed_weight().into_iter().for_each(|weights| _ = group.swap_weight(weights));
             (group.gpu_limit, group.gpu_resting) = (Percent::WHOLE, Percent::WHOLE);
         }
         Ok(Vec::new())
@@ -398,57 +357,10 @@ impl World {
         let Some(group) = group.filter(|group| group.identity == *identity) else {
             return (op == Op::ReadCpu).then(|| Outcome::Cpu(Err(gone())));
         };
-        Some(match op {
-            Op::ReadCpu => {
-                group.reads += 1;
-                Outcome::Cpu(Ok(CpuTotals { used: group.used[0], throttled: None }))
-            }
-            Op::ReadGpus => Outcome::Gpus(read_gpu(group, *gpu_start, spec)),
-            Op::ReadBack(what) => Outcome::Limits(Limits {
-                cpu: what.quota.then_some(group.limit),
-                weight: what.rest.then_some(group.weight),
-                ..Limits::default()
-            }),
-            Op::SetCpu(limit) | Op::RestoreCpu(limit) => {
-                let written = check_unlocked(group).map(|()| group.limit = limit);
-                Outcome::Wrote(Part::CpuWrite, written.map(|()| true))
-            }
-            Op::SwapWeight(weights) => Outcome::Weight(
-                weights[1],
-                check_unlocked(group).map(|()| swap_weight(group, weights)),
-            ),
-            Op::SetGpu(_, new) => {
-                group.gpu_resting = if spec.shim().is_some() { new.resting } else { new.limit };
-                let before = std::mem::replace(&mut group.gpu_limit, new.limit);
-                Outcome::Wrote(Part::GpuWrite, Ok(before != new.limit))
-            }
-            Op::SetOpeningGpu(_) => return None,
-        })
+        group.carry_out(op, spec, *gpu_start)
     }
 }
 
 fn gone() -> crate::Error {
     ErrorKind::NotFound.because("the cgroup is gone")
-}
-
-fn check_unlocked(group: &Group) -> Result<()> {
-    if group.is_locked { Err(ErrorKind::Denied.because("the cgroup is locked")) } else { Ok(()) }
-}
-
-fn swap_weight(group: &mut Group, [old, new]: [u64; 2]) -> u64 {
-    group.weight = if group.weight == old { new } else { group.weight };
-    group.weight
-}
-
-fn read_gpu(group: &Group, start: Duration, spec: &Spec) -> Result<GpuReading> {
-    if group.gpu_is_garbled {
-        return Err(ErrorKind::Invalid.because("the counter is garbled"));
-    }
-    let is_unenforced = spec.gpu.is_none();
-    let terms =
-        GpuTerms { is_unenforced, counts_from_zero: spec.shim().is_some(), ..GpuTerms::default() };
-    Ok(GpuReading {
-        problems: group.findings.clone(),
-        ..GpuReading::of_one(GPU, group.used[1] - start, terms)
-    })
 }
