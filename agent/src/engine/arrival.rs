@@ -1,6 +1,7 @@
 //! The start of steering, for a new pod or a stored one. A pod's own limit and weight are on disk before
 //! the first write, so no crash can lose them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ration_policy::{Ledger, Percent, Tokens};
@@ -131,8 +132,8 @@ impl Engine {
             return self.then(Stage::Arriving(arriving));
         }
         let mut state = self.state();
-        let is_arriving = |name: &String| arriving.iter().any(|(_, it, _)| it.spec.name == *name);
-        state.pods.retain(|record| !is_arriving(&record.spec.name));
+        let names: BTreeSet<_> = arriving.iter().map(|(_, record, _)| &record.spec.name).collect();
+        state.pods.retain(|record| !names.contains(&record.spec.name));
         for (_, record, _) in &arriving {
             let account = Statement { is_final: false, ..record.account.clone() };
             state.pods.push(Record { account, ..record.clone() });
@@ -162,6 +163,7 @@ impl Engine {
                 record.hold = on_disk.filter(|_| !self.config.observe).or(record.hold);
             }
             let Ok(pod) = Running::new(id, record, found, &self.node, &mut self.turn) else {
+                self.turn.push(Effect::Close(id, None));
                 continue;
             };
             pod.read_gpus(!self.machine.gpus.is_empty(), &mut self.turn);

@@ -45,8 +45,9 @@ pub(super) enum Stage {
 
 pub(super) struct Commands {
     queue: VecDeque<(Option<Ticket>, Command)>,
-    ticket: Option<Ticket>,
-    pub(super) stage: Option<Stage>,
+    /// Whom the command under way answers, unless it is the engine's own.
+    pub(super) ticket: Option<Ticket>,
+    stage: Option<Stage>,
     next_checkpoint: Monotonic,
     /// The marks in the file, if it is known to list no pod. An idle node's file is not rewritten.
     stored_alone: Option<Marks>,
@@ -153,15 +154,11 @@ impl Engine {
         self.advance(next);
     }
 
-    pub(super) fn released(&mut self, outcomes: Vec<(PodId, Result<Vec<String>>)>) {
+    pub(super) fn released(&mut self, outcomes: Vec<Result<Vec<String>>>) {
         if let Some(Stage::Releasing(last_seen)) = self.commands.stage.take() {
             let next = self.forget(last_seen, outcomes);
             self.advance(Ok(next));
         }
-    }
-
-    pub(super) fn go_on(&mut self) {
-        self.stored(Ok(()));
     }
 
     /// Takes the `outcome` of the store that the stage waited for. One that needed none has succeeded.

@@ -34,8 +34,8 @@ pub(crate) enum Input {
     Step(Step),
     Opened(Vec<(PodId, Result<Found>)>),
     GpuOpened(PodId, Result<()>),
-    /// What the user should know about each pod, or why it still has Ration's limit.
-    Released(Vec<(PodId, Result<Vec<String>>)>),
+    /// What the user should know about each pod in turn, or why it still has Ration's limit.
+    Released(Vec<Result<Vec<String>>>),
     Stored(Result<()>),
 }
 

@@ -112,7 +112,7 @@ impl Engine {
                 }
             }
             Input::Stored(outcome) => self.stored(outcome),
-            Input::Step(Step::Command) => self.go_on(),
+            Input::Step(Step::Command) => self.stored(Ok(())),
             Input::Released(outcomes) => self.released(outcomes),
             Input::Stop => self.rest(),
             Input::Step(Step::Stop) => self.store_for_good(),

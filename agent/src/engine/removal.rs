@@ -93,20 +93,28 @@ impl Engine {
     pub(super) fn forget(
         &mut self,
         last_seen: Vec<PodView>,
-        outcomes: Vec<(PodId, Result<Vec<String>>)>,
+        outcomes: Vec<Result<Vec<String>>>,
     ) -> Stage {
-        let mut answer = Answer::default();
-        for (pod, (id, outcome)) in last_seen.into_iter().zip(outcomes) {
+        let (mut answer, mut problem) = (Answer::default(), None);
+        for (pod, outcome) in last_seen.into_iter().zip(outcomes) {
             let name = &pod.spec.name;
-            let Ok(warnings) = outcome else {
+            let note = |error| problem = Some(format!("cannot free pod {name:?} yet: {error}"));
+            let Ok(warnings) = outcome.map_err(note) else {
                 answer.not_yet_freed.push(name.clone());
                 continue;
             };
             answer.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
-            self.pods.take(id);
-            self.turn.log(Level::INFO, Some(name), "freed");
+            self.pods.take(pod.id);
+            if self.commands.ticket.is_none() {
+                self.turn.log(Level::INFO, Some(name), "freed");
+            }
             self.turn.push(Effect::Ended(pod.clone().into()));
             answer.pods.push(pod);
+        }
+        if problem.is_some()
+            || !self.pods.all().any(|(_, pod)| matches!(pod, Lifecycle::Leaving(_)))
+        {
+            self.set_problem("removal", problem);
         }
         self.plan_is_stale |= !std::mem::take(&mut self.parting).is_empty();
         self.update_guard();

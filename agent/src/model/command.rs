@@ -48,7 +48,7 @@ pub(crate) enum Removal {
     /// The off switch, which must work on a full disk too.
     All,
     /// They have ended, or Ration is being uninstalled.
-    Ended(Vec<PodId>),
+    Ended(BTreeSet<PodId>),
 }
 
 #[derive(Debug, Clone, Default)]

@@ -160,6 +160,6 @@ impl State {
     pub(crate) fn slots_in_use(&self) -> Option<u32> {
         let pods = self.pods.iter().filter(|record| record.hold.is_some());
         let mut grants = pods.filter_map(|record| record.spec.shim()?.grants.as_ref()).flatten();
-        self.marks.gpu_slots.filter(|_| grants.any(|grant| grant.share.is_some()))
+        self.marks.gpu_slots.filter(|slots| *slots > 0 && grants.any(|grant| grant.share.is_some()))
     }
 }

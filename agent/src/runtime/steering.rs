@@ -32,8 +32,6 @@ pub(super) struct Steering {
     gpus: Arc<Gpus>,
     files: Files,
     tasks: Sender<Task>,
-    /// Cleared if a thread that takes the tasks has ended.
-    has_helpers: bool,
     askers: HashMap<Ticket, Sender<Result<Answer>>>,
     last_ticket: u64,
     /// Built when first asked for, and kept until the next input.
@@ -58,7 +56,6 @@ impl Steering {
             gpus,
             files,
             tasks,
-            has_helpers: true,
             askers,
             last_ticket,
             snapshot,
@@ -70,7 +67,7 @@ impl Steering {
     pub(super) fn run(mut self, inbox: &Receiver<Message>, helpers: [JoinHandle<()>; 2]) {
         let mut host = LoadMeter::open(now());
         let (mut last_due, mut last_upkeep) = (now(), now());
-        while self.has_helpers {
+        while !helpers.iter().any(JoinHandle::is_finished) {
             self.interval = self.config.borrow().interval;
             let (time, interval) = (now(), self.interval);
             if time - last_due >= interval {
@@ -149,7 +146,7 @@ impl Steering {
             _ => (Vec::new(), None),
         };
         let files = closed.iter().filter_map(|id| self.files.remove_entry(id)).collect();
-        self.has_helpers &= self.tasks.send(Task { effect, files, asker }).is_ok();
+        let _ = self.tasks.send(Task { effect, files, asker });
     }
 
     fn overview(&mut self) -> Overview {

@@ -1,5 +1,6 @@
 //! The effects that may wait.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
@@ -70,7 +71,7 @@ impl Worker {
                     let files = files
                         .remove(&id)
                         .map_or_else(|| opener.reopen(&mut record, earned), |open| Ok(Some(open)));
-                    (id, files.and_then(|files| release(files, &record)))
+                    files.and_then(|files| release(files, &record))
                 });
                 Message::Input(Input::Released(outcomes.collect()))
             }
@@ -79,7 +80,7 @@ impl Worker {
             )),
             Effect::Tend(pods) => {
                 pods.iter().filter_map(|(_, spec)| spec.shim()).for_each(link_aliases);
-                let ended: Vec<PodId> =
+                let ended: BTreeSet<PodId> =
                     pods.iter().filter(|pod| is_abandoned(&pod.1)).map(|pod| pod.0).collect();
                 let removal =
                     Command::Remove(Removal::Ended((!ended.is_empty()).then_some(ended)?));

@@ -13,7 +13,6 @@ impl Running {
             && self.pod.pays_for_use()
             && self.pod.mode() == Mode::Steered
             && !self.spec().cpu_left_alone();
-        self.weight_was_refused = false;
         self.swap_weight(turn);
     }
 
@@ -23,6 +22,8 @@ impl Running {
             if self.is_weighed { self.spec().earned_weight(self.pod.prices()) } else { own };
         if wanted != held && self.pod.mode() != Mode::Observed {
             self.ask(Op::SwapWeight([held, wanted]), turn);
+        } else {
+            self.weight_was_refused = false;
         }
     }
 
@@ -32,6 +33,7 @@ impl Running {
         held: Result<u64>,
         turn: &mut Turn,
     ) {
+        self.weight_was_refused = held.is_err();
         match held {
             Ok(held) if held == asked => {
                 self.record.weights().into_iter().for_each(|it| it.held = held)
@@ -40,7 +42,7 @@ impl Running {
                 self.record.note_weight(found);
                 self.swap_weight(turn);
             }
-            Err(_) => self.weight_was_refused = true,
+            Err(_) => {}
         }
     }
 

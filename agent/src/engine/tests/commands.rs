@@ -199,6 +199,7 @@ fn a_pod_that_cannot_be_opened_waits_and_one_that_cannot_be_freed_stays_on_recor
     assert_eq!(problems(&world), ["cannot take up pod \"a\" yet: the cgroup is locked"]);
     assert_eq!(world.ask(remove("a")).unwrap().not_yet_freed, ["a"]);
     world.restart();
+    assert_eq!(problems(&world), ["cannot free pod \"a\" yet: the cgroup is locked"]);
     world.group("a").is_locked = false;
     world.run(3.0);
     assert!(world.pod("a").is_none() && problems(&world).is_empty());
@@ -223,6 +224,21 @@ fn a_unit_keeps_its_savings_and_gets_each_new_cgroups_own_limit_back() {
     assert!(world.group("web").limit != OWN && (145.0..165.0).contains(&queue.0), "{queue}");
     world.ask(remove("web")).unwrap();
     assert_eq!(world.group("web").limit, OWN);
+}
+
+#[test]
+fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
+    let mut world = World::new("", &["web"]);
+    let spec = Spec { origin: Origin::Unit("web".into()), ..spec("web", 10.0) };
+    world.ask(Command::Add(NewPod { spec, full_queue: true, force: false }.into())).unwrap();
+    world.run(0.1);
+    world.make("web", NO_LIMIT);
+    world.run(0.5);
+    world.group("web").demand[0] = Percent(400.0);
+    world.run(1.0);
+    world.restart();
+    let queue = world.pod("web").unwrap().ledger.queue;
+    assert!((205.0..=216.0).contains(&queue.0), "{queue}");
 }
 
 #[test]

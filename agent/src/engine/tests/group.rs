@@ -27,6 +27,7 @@ pub(crate) struct Group {
     pub(crate) reads: usize,
     /// Whether its files can be neither opened nor written.
     pub(crate) is_locked: bool,
+    pub(crate) refuses_weights: bool,
     pub(crate) gpu_is_garbled: bool,
     pub(crate) findings: Vec<Problem>,
 }
@@ -43,6 +44,7 @@ impl Group {
             used: Default::default(),
             reads: 0,
             is_locked: false,
+            refuses_weights: false,
             gpu_is_garbled: false,
             findings: Vec::new(),
         }
@@ -76,6 +78,9 @@ impl Group {
             Op::SetCpu(limit) | Op::RestoreCpu(limit) => {
                 let written = self.check_unlocked().map(|()| self.limit = limit);
                 Outcome::Wrote(Part::CpuWrite, written.map(|()| true))
+            }
+            Op::SwapWeight([_, new]) if self.refuses_weights => {
+                Outcome::Weight(new, Err(ErrorKind::Failed.because("the cgroup is idle")))
             }
             Op::SwapWeight(weights) => Outcome::Weight(
                 weights[1],

@@ -6,7 +6,7 @@ use ration_policy::{Percent, Tokens};
 
 use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, World, add, change, gpu, reserve, spec};
 use crate::engine::Input;
-use crate::model::{Bandwidth, Change, Command, GpuSource, Notice, Removal, Spec, Writes};
+use crate::model::{Bandwidth, Change, Command, GpuSource, NewPod, Notice, Removal, Spec, Writes};
 
 fn quota(percent: u64) -> Bandwidth {
     Bandwidth { quota_us: Some(1000 * percent), ..NO_LIMIT }
@@ -117,6 +117,24 @@ fn weights_follow_tokens_among_neighbours_and_an_outside_one_becomes_the_pods_ow
     assert_eq!(world.group("a").weight, 1024);
     world.ask(Command::Remove(Removal::Named("b".into()))).unwrap();
     assert_eq!([world.group("a").weight, world.group("b").weight], [9, OWN_WEIGHT]);
+}
+
+#[test]
+fn while_a_weight_is_refused_no_decision_relies_on_weights() {
+    // Without weights, a greedy pod must leave room for one that seems idle.
+    let limits = |neighbour: &str, refuses: bool| {
+        let mut world = World::new("interval = '2s'", &["greedy", neighbour]);
+        world.group(neighbour).refuses_weights = refuses;
+        world.group("greedy").demand[0] = Percent(800.0);
+        let greedy = NewPod { spec: spec("greedy", 400.0), full_queue: true, force: false };
+        world.ask(Command::Add(greedy.into())).unwrap();
+        world.ask(add(spec(neighbour, 400.0))).unwrap();
+        world.run(20.0);
+        world.group("greedy").limit
+    };
+    let under_another_parent = limits("apart/idle", false);
+    assert_ne!(limits("idle", false), under_another_parent);
+    assert_eq!(limits("idle", true), under_another_parent);
 }
 
 #[test]

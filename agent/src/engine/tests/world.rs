@@ -291,7 +291,7 @@ impl World {
                         let group = self.groups.get(name_of(&record.spec.cgroup));
                         record.resume_weight(group.map(|group| group.weight), earned);
                     }
-                    (id, self.release(&record))
+                    self.release(&record)
                 };
                 let outcomes = pods.into_iter().map(release).collect();
                 self.feed(Input::Released(outcomes));

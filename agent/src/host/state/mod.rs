@@ -111,7 +111,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Weights;
+    use crate::model::{Marks, Weights};
 
     /// Put together by hand, to have what only Kubernetes and cgroup v2 give.
     const FORMAT_1: &str = include_str!("../../../../tests/golden/d371d57/state/assembled.json");
@@ -187,6 +187,16 @@ mod tests {
         {
             assert!(with_bank(bank).pods.is_empty(), "{bank}");
         }
+    }
+
+    #[test]
+    fn slots_keep_their_size_while_a_pod_holds_some() {
+        let mut state = State::from(serde_json::from_str::<SavedState>(FORMAT_1).unwrap());
+        assert_eq!(state.slots_in_use(), Some(8));
+        let damaged = Marks { gpu_slots: Some(0), ..Marks::default() };
+        assert_eq!(State { marks: damaged, ..state.clone() }.slots_in_use(), None);
+        state.reboot(Monotonic::default());
+        assert_eq!(state.slots_in_use(), None);
     }
 
     #[test]

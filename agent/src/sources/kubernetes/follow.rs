@@ -13,7 +13,7 @@ use super::reconcile::{Action, Lookup, Reconciler, Seen};
 use super::{Shared, uninstall};
 use crate::host::cgroup::{self, PodCgroups, Thread};
 use crate::host::now;
-use crate::model::{Cgroup, Command, ErrorKind, Notice, Result};
+use crate::model::{Cgroup, Command, ErrorKind, Notice, PodView, Result};
 
 /// The time between passes when nothing is announced.
 const IDLE: Duration = Duration::from_secs(1);
@@ -29,8 +29,8 @@ struct ThisNode<'a> {
     shared: &'a Shared,
     runtime: &'a tokio::runtime::Handle,
     cgroups: PodCgroups,
-    /// What kubelet has listed in this pass, by `namespace/name`.
-    listed: BTreeMap<String, Holding>,
+    /// What kubelet has listed in this pass, by `namespace/name`. It is asked once, since it may hang.
+    listed: Option<Result<BTreeMap<String, Holding>>>,
 }
 
 /// Returns only if the agent has stopped, or must.
@@ -41,8 +41,7 @@ pub(super) fn run(
     woken: &Receiver<()>,
 ) -> Result<()> {
     let (handle, started) = (&shared.handle, now());
-    let mut host =
-        ThisNode { shared, runtime, cgroups: PodCgroups::default(), listed: BTreeMap::new() };
+    let mut host = ThisNode { shared, runtime, cgroups: PodCgroups::default(), listed: None };
     let (mut reconciler, mut advertiser) = (Reconciler::default(), Advertiser::default());
     let mut wait = Duration::ZERO;
     loop {
@@ -68,7 +67,7 @@ pub(super) fn run(
             uninstall::free_this_node(handle, &node)?;
             continue;
         }
-        host.listed.clear();
+        host.listed = None;
         let seen = Seen { now: now(), config: &config, node: &node, manifests };
         for action in reconciler.pass(seen, &mut host) {
             let warning = match action {
@@ -77,11 +76,17 @@ pub(super) fn run(
                     continue;
                 }
                 Action::Ask(manifest, command) => {
-                    let what =
-                        if matches!(command, Command::Add(_)) { "adopted" } else { "revised" };
+                    let what = match command {
+                        Command::Add(_) => "adopted",
+                        Command::Remove(_) => "ended",
+                        _ => "its terms have changed",
+                    };
                     let outcome = handle.ask(command);
+                    for PodView { spec, .. } in outcome.iter().flat_map(|answer| &answer.pods) {
+                        let (tokens, cgroup) = (spec.income().get(), spec.cgroup.dir().display());
+                        tracing::info!(pod = spec.name, tokens, %cgroup, "{what}");
+                    }
                     let Some(manifest) = manifest else { continue };
-                    let outcome = outcome.map(|_| tracing::info!(pod = manifest.name, "{what}"));
                     outcome.err().and_then(|error| reconciler.failed(seen.now, manifest, &error))
                 }
                 warning @ Action::Warn(..) => Some(warning),
@@ -113,11 +118,10 @@ impl Lookup for ThisNode<'_> {
     }
 
     fn holding(&mut self, pod: &Manifest, with_init_containers: bool) -> Result<Holding> {
-        if !self.listed.contains_key(&pod.name) {
-            self.listed = self.list()?;
-        }
+        let listed = self.listed.take().unwrap_or_else(|| self.list());
+        let listed = self.listed.insert(listed).as_mut().map_err(|error| error.clone())?;
         let unlisted = || ErrorKind::NotFound.because("kubelet does not list it");
-        let mut holding = self.listed.remove(&pod.name).ok_or_else(unlisted)?;
+        let mut holding = listed.remove(&pod.name).ok_or_else(unlisted)?;
         if with_init_containers {
             let stored = allocations::checkpoint(&self.shared.settings).remove(&pod.uid);
             holding.containers.extend(stored.into_iter().flat_map(|stored| stored.containers));

@@ -4,7 +4,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use ration_policy::{CPU_LANE, Terms};
@@ -88,7 +88,7 @@ impl Reconciler {
                     || manifests.values().any(|other| other.name == pod.spec.name)
                     || !host.has_processes(&pod.spec.cgroup))
         };
-        let ended: Vec<_> = node.pods.iter().filter(is_over).map(|pod| pod.id).collect();
+        let ended: BTreeSet<_> = node.pods.iter().filter(is_over).map(|pod| pod.id).collect();
         let alive = || manifests.values().filter(|pod| !pod.finished);
         let mut actions =
             vec![Action::Tell(Notice::Alive(alive().map(|pod| pod.uid.clone()).collect()))];

@@ -1,7 +1,5 @@
 //! The reconciler with the real engine, on a modelled host.
 
-use std::collections::BTreeSet;
-
 use ration_policy::{Mode, Percent, PolicyKind, TokenRate};
 
 use super::super::allocations::Granted;
