@@ -24,4 +24,3 @@ pub use host::cgroup::{describe_cgroups, probe_cgroup};
 pub use host::gpu::{describe_gpus, install_file, loadable_temp_dir};
 pub use host::guard::{GUARD_COMMAND, guard};
 pub use model::{Error, ErrorKind};
-pub use sources::kubernetes::free_all_nodes;

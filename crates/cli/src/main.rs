@@ -17,6 +17,7 @@ mod run;
 mod sheet;
 mod simulate;
 mod top;
+mod uninstall;
 mod usage;
 
 use std::io;
@@ -106,7 +107,7 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
         Command::Launch(args) => return Ok(run::launcher::become_command(&args)),
         Command::Doctor => return doctor::run(server),
         Command::Ready => daemon::check_ready(server)?,
-        Command::Uninstall { selector } => output::warn(&ration_agent::free_all_nodes(&selector)?),
+        Command::Uninstall { selector } => output::warn(&uninstall::free_all_nodes(&selector)?),
         Command::Collector(args) => collector::run(args)?,
         Command::Top(filter) => top::run(&filter, server)?,
         Command::Usage(args) => usage::run(&args, server)?,

@@ -3,6 +3,7 @@
 //!
 //! [`Mirror`] reads from the API server and [`Outbox`] writes to it. The rest does no I/O.
 
+mod kinds;
 mod mirror;
 mod names;
 mod note;
@@ -12,8 +13,11 @@ mod requests;
 mod said;
 mod watch;
 
+pub use kinds::Kind;
 pub use mirror::{Change, Mirror};
-pub use names::{ANNOTATION_PREFIX, KUSCALE_TOKEN_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE};
+pub use names::{
+    ANNOTATION_PREFIX, KUSCALE_TOKEN_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE, UNINSTALL_ANNOTATION,
+};
 pub use note::{Note, reference};
 pub use outbox::{Outbox, Reporter};
 pub use quantity::quantity;

@@ -1,14 +1,13 @@
 //! Keeping the little that matters of every object of one kind.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
 use kube::runtime::utils::Backoff;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use crate::kinds::Kind;
 use crate::watch::{follow, waits};
 
 /// By UID, so that an object is never taken for an earlier one of the same name.
@@ -32,31 +31,25 @@ pub struct Mirror<T>(watch::Receiver<Option<Objects<T>>>);
 impl<T: Send + Sync + 'static> Mirror<T> {
     /// Keeps what `digest` makes of each object, if anything. Readers wait while `changed` runs, so
     /// it must not read the mirror.
-    pub fn start<K>(
+    pub fn start<K: Kind>(
         api: Api<K>,
         selection: Config,
         digest: impl Fn(&K) -> Option<T> + Send + 'static,
         changed: impl FnMut(Change<T>) + Send + 'static,
-    ) -> Self
-    where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    ) -> Self {
         Self::start_with(waits(), api, selection, digest, changed)
     }
 
-    fn start_with<K>(
+    fn start_with<K: Kind>(
         waits: impl Backoff + 'static,
         api: Api<K>,
         selection: Config,
         digest: impl Fn(&K) -> Option<T> + Send + 'static,
         changed: impl FnMut(Change<T>) + Send + 'static,
-    ) -> Self
-    where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    ) -> Self {
         let (mirror, handle) = Self::fed(digest, changed);
         tokio::spawn(async {
-            follow(&K::plural(&()), watcher(api, selection), waits, handle).await
+            follow(&K::plural(&()), K::watch(api, selection), waits, handle).await
         });
         mirror
     }

@@ -8,3 +8,5 @@ pub const KUSCALE_TOKEN_RESOURCE: &str = "kuscale.com/token";
 pub const SLOT_RESOURCE: &str = "ration.dev/gpu-slot";
 /// What the key of each of Ration's annotations starts with.
 pub const ANNOTATION_PREFIX: &str = "ration.dev/";
+/// After that prefix, the annotation on an agent's own pod that has it free its node.
+pub const UNINSTALL_ANNOTATION: &str = "uninstall";

@@ -10,8 +10,8 @@ use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, StoreFault, World, change, reserve
 use crate::config::Config;
 use crate::engine::Ticket;
 use crate::model::{
-    Bandwidth, Change, Command, GpuSource, KubernetesPod, Monotonic, NewPod, Origin, PodView,
-    Removal, ShimSource,
+    Bandwidth, Change, Command, GpuSource, KubernetesPod, Monotonic, NewPod, Notice, Origin,
+    PodView, Removal, ShimSource,
 };
 
 const HISTORIES: u64 = 10_000;
@@ -198,7 +198,12 @@ impl History<'_> {
                 self.world.pass(Duration::from_secs(2));
                 self.world.tick();
             }
-            24 if is_quiet => self.remake(index),
+            24 if is_quiet => {
+                self.work(usize::MAX);
+                self.remake(index);
+                self.world.tell(Notice::Watched(NAMES[index].into()));
+                self.world.tick();
+            }
             25 if is_quiet && self.random.u8(..4) == 0 => self.remove_all(),
             _ => self.work(usize::MAX),
         }
@@ -208,13 +213,10 @@ impl History<'_> {
 
     /// A cgroup goes, and another takes its name. That ends any pod but a unit.
     fn remake(&mut self, index: usize) {
-        self.work(usize::MAX);
         self.make(index);
         self.known[index].baseline = None;
         if NAMES[index] != "unit" {
             self.known[index] = Known::default();
-            self.world.tell(crate::model::Notice::Watched(NAMES[index].into()));
-            self.world.tick();
         }
     }
 
@@ -260,13 +262,7 @@ impl History<'_> {
         self.world.pass(Duration::from_millis(self.random.u64(..3000)));
         if self.random.u8(..20) == 0 {
             self.world.disk.reboot(self.world.now);
-            for index in 0..NAMES.len() {
-                self.make(index);
-                self.known[index].baseline = None;
-                if NAMES[index] != "unit" {
-                    self.known[index] = Known::default();
-                }
-            }
+            (0..NAMES.len()).for_each(|index| self.remake(index));
         }
         let is_final = |world: &World| world.disk.pods.iter().any(|pod| pod.account.is_final);
         let cannot_tell = self.ran_on_final_account && is_final(&self.world);

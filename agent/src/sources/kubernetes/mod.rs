@@ -28,7 +28,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use ration_kube::Mirror;
 use tonic::transport::{Channel, Endpoint};
-pub use uninstall::free_all_nodes;
 
 pub(crate) use self::inject::free_unclaimed;
 use self::manifest::Manifest;

@@ -16,6 +16,7 @@ const ARROWS: [(&str, &[&str]); 8] = [
             "ration-sim",
             // The CLI is also a client, parses terms, and runs commands under the shim.
             "ration-api",
+            "ration-kube",
             "ration-policy",
             "ration-proto",
             "ration-shim-embed",
