@@ -168,7 +168,7 @@ impl Engine {
             };
             pod.read_gpus(!self.machine.gpus.is_empty(), &mut self.turn);
             pod.read_cpu(&mut self.turn);
-            self.pods.put(id, Lifecycle::Running(pod.into()));
+            self.pods.put(id, Lifecycle::Running(pod));
             started.push(id);
         }
         if self.pods.waiting().next().is_none() {

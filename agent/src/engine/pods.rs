@@ -1,14 +1,13 @@
 //! The node's pods, each at one stage of its life.
 
-use std::collections::BTreeMap;
-
 use super::running::Running;
 use crate::model::{Marks, Monotonic, PodId, PodView, Record, Spec, State};
 
+#[allow(clippy::large_enum_variant, reason = "nearly all pods run")]
 pub(super) enum Lifecycle {
     /// Only on record: it cannot be opened at present, or is a unit that is not running.
     Waiting(Record),
-    Running(Box<Running>),
+    Running(Running),
     /// Its removal has been accepted, and its own limits are not back yet.
     Leaving(Record),
 }
@@ -44,9 +43,11 @@ impl Lifecycle {
     }
 }
 
+/// By id. A tick finds the caches cold, so the pods lie side by side, and their ids apart.
 #[derive(Default)]
 pub(super) struct Pods {
-    all: BTreeMap<PodId, Lifecycle>,
+    ids: Vec<PodId>,
+    all: Vec<Lifecycle>,
     last_id: u64,
 }
 
@@ -57,23 +58,31 @@ impl Pods {
     }
 
     pub(super) fn put(&mut self, id: PodId, pod: Lifecycle) {
-        self.all.insert(id, pod);
+        match self.ids.binary_search(&id) {
+            Ok(place) => self.all[place] = pod,
+            Err(place) => {
+                self.ids.insert(place, id);
+                self.all.insert(place, pod);
+            }
+        }
     }
 
     pub(super) fn take(&mut self, id: PodId) -> Option<Lifecycle> {
-        self.all.remove(&id)
+        let place = self.ids.binary_search(&id).ok()?;
+        self.ids.remove(place);
+        Some(self.all.remove(place))
     }
 
     pub(super) fn get(&mut self, id: PodId) -> Option<&mut Lifecycle> {
-        self.all.get_mut(&id)
+        self.all.get_mut(self.ids.binary_search(&id).ok()?)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (PodId, &Lifecycle)> + Clone {
-        self.all.iter().map(|(id, pod)| (*id, pod))
+        self.ids.iter().copied().zip(&self.all)
     }
 
     pub(super) fn specs(&self) -> impl Iterator<Item = &Spec> + Clone {
-        self.all.values().map(|pod| &*pod.record().spec)
+        self.all.iter().map(|pod| &*pod.record().spec)
     }
 
     pub(super) fn named(&self, name: &str) -> Option<(PodId, &Lifecycle)> {
@@ -87,7 +96,7 @@ impl Pods {
     }
 
     pub(super) fn running(&mut self) -> impl Iterator<Item = &mut Running> {
-        self.all.values_mut().filter_map(as_running)
+        self.all.iter_mut().filter_map(as_running)
     }
 
     pub(super) fn running_one(&mut self, id: PodId) -> Option<&mut Running> {

@@ -24,6 +24,11 @@ pub(super) struct Running {
     pub(super) pod: Pod,
     /// One for each of the pod's lanes, in their order.
     meters: Vec<Meter>,
+    /// What each tick needs of the spec, which lies elsewhere in memory.
+    has_gpu_source: bool,
+    is_unit: bool,
+    /// Whether it has a lane whose resting limit has not been worked out.
+    pub(super) has_new_lane: bool,
     health: Health,
     is_starved: bool,
     age: Duration,
@@ -35,8 +40,8 @@ pub(super) struct Running {
     /// The host's running cores, and the highest limit that the cgroup's ancestors allow.
     whole_host: Percent,
     highest: Percent,
-    /// The CPU limit last written. Until the policy wants another, nothing is.
-    written: Option<Bandwidth>,
+    /// The CPU limit last written, as the policy and the kernel have it.
+    written: Option<(Percent, Bandwidth)>,
     /// The CPU that the pod had used when its limits were last read back.
     used_at_read_back: Duration,
     /// Whether a changed limit may be the guard's doing.
@@ -73,6 +78,9 @@ impl Running {
             id,
             pod,
             meters: vec![Meter::for_cpu(found.cpu, found.host_cpu[1])],
+            has_gpu_source: record.spec.gpu.is_some(),
+            is_unit: record.spec.is_unit(),
+            has_new_lane: false,
             health: Health::default(),
             is_starved: false,
             age: record.account.age,
@@ -114,6 +122,7 @@ impl Running {
             turn.log(Level::WARN, Some(self.name()), error);
         }
         self.pod.set_enforced(CPU_LANE, !self.spec().cpu_left_alone());
+        self.written.take_if(|_| self.record.spec.cpu_left_alone());
         let is_paused = self.spec().paused || self.spec().is_paused_by_annotation();
         let steered = if is_paused { Mode::Paused } else { Mode::Steered };
         self.pod.set_mode(if observe { Mode::Observed } else { steered });

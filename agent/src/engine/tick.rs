@@ -72,7 +72,7 @@ impl Engine {
             } else {
                 pod.sample(elapsed)
             }
-            has_new_lane |= pod.lacks_resting_limits();
+            has_new_lane |= pod.has_new_lane;
         }
         gone.into_iter().for_each(|id| self.let_vanish(id));
         if has_new_lane {

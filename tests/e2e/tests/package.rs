@@ -57,6 +57,17 @@ fn the_tarball_holds_a_command_to_its_tokens_and_runs_the_demo() {
         printed.contains("test driver") && printed.matches("times sooner").count() == 2,
         "{printed}"
     );
+    for title in ["static limit", "Ration"] {
+        assert!(
+            printed.lines().any(|line| line.contains(title) && line.contains("batch 3 of 3 took")),
+            "{printed}"
+        );
+    }
+    assert!(
+        printed.contains("SIMULATED") && printed.matches("finished in").count() == 2,
+        "{printed}"
+    );
+    assert!(printed.contains("s under the static limit and"), "{printed}");
 }
 
 #[test]

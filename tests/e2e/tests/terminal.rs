@@ -23,21 +23,3 @@ fn the_command_has_the_terminal_and_gets_one_interrupt_for_one_ctrl_c() {
     assert_eq!(screen.collect::<Vec<_>>(), ["^Cinterrupted", "done"]);
     assert_eq!(terminal.0.wait().unwrap().code(), Some(3));
 }
-
-#[test]
-fn the_demo_shows_both_runs_and_compares_them() {
-    needs_root!();
-    let _cores = all_cores();
-    let printed = ration("demo").succeeds();
-    for title in ["static limit", "Ration"] {
-        assert!(
-            printed.lines().any(|line| line.contains(title) && line.contains("batch 3 of 3 took")),
-            "{printed}"
-        );
-    }
-    assert!(
-        printed.contains("SIMULATED") && printed.matches("finished in").count() == 2,
-        "{printed}"
-    );
-    assert!(printed.contains("s under the static limit and"), "{printed}");
-}

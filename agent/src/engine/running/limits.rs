@@ -12,12 +12,9 @@ use crate::model::{Bandwidth, ErrorKind, Fallback, GpuLimit, Limits, Op, Part, R
 const CLEAR_OF_THE_HOST: f64 = 1.25;
 
 impl Running {
-    pub(in crate::engine) fn lacks_resting_limits(&self) -> bool {
-        self.meters.iter().any(|meter| meter.resting.is_none())
-    }
-
     /// Returns whether any has changed.
     pub(in crate::engine) fn set_resting(&mut self, limits: Vec<Percent>) -> bool {
+        self.has_new_lane = false;
         let meters = self.meters.iter_mut().zip(limits);
         meters.fold(false, |any, (meter, limit)| meter.resting.replace(limit) != Some(limit) || any)
     }
@@ -47,23 +44,24 @@ impl Running {
 
     /// The quota is written only when it changes, since each write refills the kernel's bucket.
     fn write(&mut self, cpu: Percent, turn: &mut Turn, gpu: impl Fn(&Self, usize) -> GpuLimit) {
+        if !self.has_gpu_source && self.written.is_some_and(|(written, _)| written == cpu) {
+            return;
+        }
         let original = self.record.hold.and_then(|hold| hold.original);
         let Some(original) = original.filter(|_| self.pod.mode() != Mode::Observed) else { return };
         let wanted = Bandwidth::of_percent(cpu, original.period_us);
         if self.spec().cpu_left_alone() {
-            self.written = None;
             self.record
                 .owed_limit()
                 .into_iter()
                 .for_each(|own| self.ask(Op::RestoreCpu(own), turn));
-        } else if self.written.replace(wanted) != Some(wanted) {
+        } else if self.written.replace((cpu, wanted)).is_none_or(|(_, before)| before != wanted) {
             self.ask(Op::SetCpu(wanted), turn);
         }
         if self.spec().shim().is_some() {
             self.ask(Op::SetOpeningGpu(self.pod.opening_gpu_limit()), turn);
         }
-        for (lane, meter) in
-            self.meters.iter().enumerate().skip(1).filter(|_| self.spec().gpu.is_some())
+        for (lane, meter) in self.meters.iter().enumerate().skip(1).filter(|_| self.has_gpu_source)
         {
             self.ask(Op::SetGpu(meter.id.clone(), gpu(self, lane)), turn);
         }
@@ -111,8 +109,9 @@ impl Running {
             self.pod.set_enforceable(CPU_LANE, Bandwidth::LEAST, highest);
             self.highest = highest;
         }
-        let was_changed =
-            |written: &mut Bandwidth| found.cpu.is_some_and(|it| !written.is_kept_by(it));
+        let was_changed = |(_, written): &mut (Percent, Bandwidth)| {
+            found.cpu.is_some_and(|it| !written.is_kept_by(it))
+        };
         if (self.written.take_if(was_changed).is_some() || found.gpu_was_changed) && !self.was_away
         {
             self.health.writes.repairs += 1;

@@ -14,7 +14,7 @@ use crate::model::{
 impl Running {
     /// A pod with no backend of its own can use only the GPUs that NVML lists.
     pub(in crate::engine) fn read_gpus(&self, node_has_gpus: bool, turn: &mut Turn) {
-        if node_has_gpus || self.spec().gpu.is_some() {
+        if node_has_gpus || self.has_gpu_source {
             self.ask(Op::ReadGpus, turn);
         }
     }
@@ -66,6 +66,7 @@ impl Running {
         self.pod.set_enforced(lane, !gpu.terms.is_unenforced);
         self.meters.push(Meter::for_gpu(gpu));
         self.resume_meter(lane);
+        self.has_new_lane = true;
     }
 
     /// Leaves the pod out of this tick, if the `node` can do without its CPU counter.
@@ -74,7 +75,7 @@ impl Running {
         let is_idle =
             |meter: &Meter| gpus.iter().any(|gpu| gpu.id == meter.id && meter.stands_at(gpu));
         // Only a read shows that a unit has stopped, and it must be taken up again as soon as it starts.
-        let may_wait = !self.spec().is_unit() && self.meters[1..].iter().all(is_idle);
+        let may_wait = !self.is_unit && self.meters[1..].iter().all(is_idle);
         may_wait && node.skip(&mut self.pod, elapsed)
     }
 

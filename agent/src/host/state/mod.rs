@@ -3,7 +3,7 @@
 mod format1;
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -93,9 +93,11 @@ impl Store {
         let state = SavedState::new(state, self.boot_id.clone());
         let next = self.path.with_extension("json.next");
         let write = || -> std::io::Result<()> {
-            let mut file =
+            let file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-            file.write_all(&serde_json::to_vec_pretty(&state)?)?;
+            let mut buffered = BufWriter::with_capacity(64 << 10, &file);
+            serde_json::to_writer_pretty(&mut buffered, &state)?;
+            buffered.flush()?;
             file.sync_all()?;
             fs::rename(&next, &self.path)?;
             self.dir.sync_all()
