@@ -48,11 +48,12 @@ pub fn observing_changes_nothing_and_shows_what_pods_need(cluster: &Cluster) {
         cluster.kubectl(&format!("-n ration exec daemonset/ration-agent -- ration {arguments}"))
     };
     let pods = || serde_json::from_str::<Vec<Value>>(&ask("get pods -o json")).unwrap();
-    // Half of a GPU costs 150, and 5,000 MiB take three slots of 2 GiB.
-    wait_for(30.0, "the tokens needed", || {
-        pods().first().and_then(|pod| pod["needed_tokens"].as_f64()) > Some(120.0)
+    // NVML shows use in lumps and up to half a second late, so a mean over a few seconds still swings.
+    wait_for(30.0, "six seconds of watching", || {
+        pods().first().and_then(|pod| pod["age_seconds"].as_f64()) > Some(6.0)
     });
     let [pod] = &pods()[..] else { panic!("the selector was not applied") };
+    // Half of a GPU costs 150, and 5,000 MiB take three slots of 2 GiB.
     assert_within(pod["needed_tokens"].as_f64().unwrap(), 120.0..=175.0);
     assert_eq!((&pod["needed_gpu_slots"], &pod["state"]), (&json!(3), &json!("observed")));
     assert!(ask("get pods").contains("NEEDS TOKENS"));
