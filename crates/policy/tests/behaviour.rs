@@ -490,8 +490,22 @@ fn a_starved_pod_pays_only_for_the_cpu_that_it_gets_even_under_a_fixed_limit() {
 
 #[test]
 fn the_tokens_needed_are_those_of_the_busiest_minute() {
-    let mut world = World::new(800.0).with(terms(500.0), Gpu::Metered);
-    world.hold(120.0, &[[50.0, 20.0]]);
-    world.hold(120.0, &[IDLE]);
-    assert_near(world.pod(0).needed_tokens().0, 110.0, 2.0);
+    // The seconds of idling, of work that costs 110 and of idling again, and the tokens needed.
+    for (before, busy, after, needed) in [
+        (0.0, 120.0, 120.0, 110.0),
+        (120.0, 60.0, 120.0, 110.0),
+        (121.0, 60.0, 120.0, 110.0),
+        (120.0, 30.0, 120.0, 55.0),
+        (0.0, 30.0, 120.0, 55.0),
+        (120.0, 31.0, 0.0, 57.0),
+        // A pod that is younger than a minute needs its mean so far.
+        (0.0, 1.0, 0.0, 110.0),
+        (10.0, 10.0, 0.0, 55.0),
+    ] {
+        let mut world = World::new(800.0).with(terms(500.0), Gpu::Metered);
+        for (seconds, demand) in [(before, IDLE), (busy, [50.0, 20.0]), (after, IDLE)] {
+            world.hold(seconds, &[demand]);
+        }
+        assert_near(world.pod(0).needed_tokens().0, needed, 2.0);
+    }
 }
