@@ -37,7 +37,7 @@ impl Config {
     pub(crate) fn resolve(&self, reservation: Reservation, asked: AskedTerms) -> Result<Terms> {
         let defaults = self.defaults.terms(reservation);
         let bounds = |[floor, ceiling]: [Option<Percent>; 2], Bounds { floor: usual, .. }| {
-            let usual = ceiling.map_or(usual, |ceiling| usual.min(ceiling).max(Percent(0.1)));
+            let usual = ceiling.map_or(usual, |ceiling| usual.min(ceiling).max(Bounds::LOWEST));
             Bounds { floor: floor.unwrap_or(usual), ceiling }
         };
         let terms = Terms {

@@ -8,7 +8,7 @@ use ration_policy::{Ledger, Percent, Tokens};
 
 use super::Engine;
 use super::commands::Stage;
-use super::messages::Effect;
+use super::messages::Errand;
 use super::pods::Lifecycle;
 use super::running::Running;
 use crate::model::{
@@ -35,7 +35,7 @@ impl Engine {
         new.spec.terms.check()?;
         new.spec.reserved = new.spec.uid().and_then(|uid| self.marks.reserved.get(uid).copied());
         let opening = Opening { is_new: true, ..self.opening(&new.spec.clone().into(), None) };
-        self.turn.push(Effect::Open(vec![(self.pods.new_id(), opening)]));
+        self.turn.send(Errand::Open(vec![(self.pods.new_id(), opening)]));
         Ok(Stage::Admitting(new))
     }
 
@@ -52,7 +52,7 @@ impl Engine {
         let account = Statement { at: self.turn.now, ledger, ..Statement::default() };
         let mut record = Record { spec: new.spec.into(), hold: None, account };
         if let Err(refusal) = checked {
-            self.turn.push(Effect::Close(id, Some(record.into())));
+            self.turn.send(Errand::Close(id, Some(record.into())));
             return Err(refusal);
         }
         self.take_hold(&mut record, &found);
@@ -98,7 +98,7 @@ impl Engine {
 
     pub(super) fn begin_take_up(&mut self) -> Stage {
         let waiting = self.pods.waiting().map(|(id, it)| (id, self.opening(&it.spec, it.hold)));
-        self.turn.push(Effect::Open(waiting.collect()));
+        self.turn.send(Errand::Open(waiting.collect()));
         Stage::Reopening
     }
 
@@ -117,8 +117,8 @@ impl Engine {
                     must_store |= record.hold != stored || record.account.is_final;
                     arriving.push((id, record, found));
                 }
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    self.turn.push(Effect::Close(id, None));
+                Err(error) if !error.is_not_found() => {
+                    self.turn.send(Errand::Close(id, None));
                     problem = Some(cannot_take_up(&record, &error));
                 }
                 Err(_) if record.spec.is_unit() && record.hold.is_none() => {}
@@ -151,19 +151,19 @@ impl Engine {
         for (id, mut record, found) in pods {
             if let Err(error) = &stored {
                 let Some(on_disk) = self.pods.get(id).map(|pod| pod.record().hold) else {
-                    self.turn.push(Effect::Close(id, Some(Record { hold: None, ..record }.into())));
+                    self.turn.send(Errand::Close(id, Some(Record { hold: None, ..record }.into())));
                     return self.undo(error.clone());
                 };
                 let limit = |hold: Option<Hold>| hold.map(|hold| (hold.identity, hold.original));
                 if limit(on_disk) != limit(record.hold) && !self.config.observe {
-                    self.turn.push(Effect::Close(id, None));
+                    self.turn.send(Errand::Close(id, None));
                     self.set_problem("recovery", Some(cannot_take_up(&record, error)));
                     continue;
                 }
                 record.hold = on_disk.filter(|_| !self.config.observe).or(record.hold);
             }
             let Ok(pod) = Running::new(id, record, found, &self.node, &mut self.turn) else {
-                self.turn.push(Effect::Close(id, None));
+                self.turn.send(Errand::Close(id, None));
                 continue;
             };
             pod.read_gpus(!self.machine.gpus.is_empty(), &mut self.turn);

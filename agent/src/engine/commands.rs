@@ -8,7 +8,7 @@ use ration_policy::Terms;
 use tracing::Level;
 
 use super::Engine;
-use super::messages::{Effect, Step, Ticket};
+use super::messages::{Effect, Errand, Step, Ticket};
 use crate::model::{
     Answer, Change, Command, Error, ErrorKind, Found, Marks, Monotonic, NewPod, Origin, PodId,
     PodView, Record, Result, State,
@@ -119,7 +119,7 @@ impl Engine {
     fn answer(&mut self, answer: Result<Answer>) {
         self.update_guard();
         if let Some(ticket) = self.commands.ticket.take() {
-            self.turn.push(Effect::Reply(ticket, answer));
+            self.turn.send(Errand::Reply(ticket, answer));
         }
     }
 
@@ -138,7 +138,10 @@ impl Engine {
         let alone = is_alone.then(|| state.marks.clone());
         let is_there = is_alone && alone == self.commands.stored_alone;
         self.commands.stored_alone = alone;
-        self.turn.push(if is_there { Effect::Then(Step::Command) } else { Effect::Store(state) });
+        if is_there {
+            return self.then(stage);
+        }
+        self.turn.send(Errand::Store(state));
         stage
     }
 

@@ -9,7 +9,7 @@ use tracing::Level;
 use crate::config::Config;
 use crate::model::{
     Answer, Command, Fallback, Found, Monotonic, Notice, Op, Opening, Outcome, PodId, PodView,
-    Record, Result, Spec, State,
+    Record, Remains, Result, Spec, State,
 };
 
 /// Pairs a command with its answer.
@@ -37,6 +37,7 @@ pub(crate) enum Input {
     /// What the user should know about each pod in turn, or why it still has Ration's limit.
     Released(Vec<Result<Vec<String>>>),
     Stored(Result<()>),
+    Tended(Vec<(PodId, Remains)>),
 }
 
 /// Effects are carried out in their order.
@@ -49,10 +50,14 @@ pub(crate) enum Effect {
     Log(Level, Option<String>, String),
     /// The last state of a pod that is gone for good.
     Ended(Box<PodView>),
-
-    // The rest may wait for a disk, so they are carried out elsewhere. Ticks go on meanwhile.
     /// A heartbeat for the guard, with what it is to do if that has changed.
     Guard(Option<Vec<Fallback>>),
+    Errand(Errand),
+}
+
+/// An effect that may wait for a disk, and so is carried out elsewhere. Ticks go on meanwhile.
+#[derive(Debug)]
+pub(crate) enum Errand {
     Open(Vec<(PodId, Opening)>),
     /// Tries again to open a pod's GPU backend.
     OpenGpu(PodId, Opening),
@@ -62,8 +67,7 @@ pub(crate) enum Effect {
     /// earns.
     Release(Vec<(PodId, Record, u64)>),
     Store(State),
-    /// Renews the pods' links to their shims, and asks for the removal of those whose command has ended
-    /// without `ration run` saying so.
+    /// Renews the pods' links to their shims, and looks for what is left of their commands.
     Tend(Vec<(PodId, Arc<Spec>)>),
     Reply(Ticket, Result<Answer>),
 }
@@ -87,6 +91,10 @@ pub(super) struct Turn {
 impl Turn {
     pub(super) fn push(&mut self, effect: Effect) {
         self.effects.push(effect);
+    }
+
+    pub(super) fn send(&mut self, errand: Errand) {
+        self.push(Effect::Errand(errand));
     }
 
     pub(super) fn log(&mut self, level: Level, pod: Option<&str>, text: impl ToString) {

@@ -22,7 +22,7 @@ use tracing::Level;
 
 use self::capacity::Machine;
 use self::commands::Commands;
-pub(crate) use self::messages::{Effect, Input, Ticket};
+pub(crate) use self::messages::{Effect, Errand, Input, Ticket};
 use self::messages::{Step, Turn};
 use self::pods::{Lifecycle, Pods};
 use crate::config::Config;
@@ -114,6 +114,7 @@ impl Engine {
             Input::Stored(outcome) => self.stored(outcome),
             Input::Step(Step::Command) => self.stored(Ok(())),
             Input::Released(outcomes) => self.released(outcomes),
+            Input::Tended(commands) => self.remove_abandoned(&commands),
             Input::Stop => self.rest(),
             Input::Step(Step::Stop) => self.store_for_good(),
         }

@@ -1,12 +1,14 @@
 //! The end of steering. A pod's own limits stay on disk until they have been put back.
 
+use std::collections::BTreeSet;
+
 use tracing::Level;
 
 use super::Engine;
 use super::commands::Stage;
-use super::messages::Effect;
+use super::messages::{Effect, Errand};
 use super::pods::Lifecycle;
-use crate::model::{Answer, Error, PodId, PodView, Removal, Result};
+use crate::model::{Answer, Command, Error, PodId, PodView, Remains, Removal, Result};
 
 impl Engine {
     /// A Kubernetes pod that someone has removed is not adopted again.
@@ -36,7 +38,7 @@ impl Engine {
             match pod {
                 Lifecycle::Leaving(_) => leaving.push(id),
                 Lifecycle::Running(pod) if pod.lacks_gpu_backend() => {
-                    self.turn.push(Effect::OpenGpu(id, self.opening(&record.spec, record.hold)))
+                    self.turn.send(Errand::OpenGpu(id, self.opening(&record.spec, record.hold)))
                 }
                 _ => {}
             }
@@ -44,11 +46,20 @@ impl Engine {
                 tended.push((id, record.spec.clone()));
             }
         }
-        self.turn.push(Effect::Tend(tended));
+        self.turn.send(Errand::Tend(tended));
         if leaving.is_empty() {
             return self.store(self.state(), Stage::Saving(Answer::default()));
         }
         self.release(&leaving)
+    }
+
+    /// Ends the pods whose command is over, if `ration run` is no longer there to say so.
+    pub(super) fn remove_abandoned(&mut self, commands: &[(PodId, Remains)]) {
+        let over = commands.iter().filter(|(_, left)| *left == Remains::Nothing);
+        let ids: BTreeSet<PodId> = over.map(|(id, _)| *id).collect();
+        if !ids.is_empty() {
+            self.queue(None, Command::Remove(Removal::Ended(ids)));
+        }
     }
 
     pub(super) fn read_last(&mut self, pods: Vec<PodId>, uids: Vec<String>) -> Stage {
@@ -85,7 +96,7 @@ impl Engine {
         }
         // The guard must no longer limit what is about to be freed.
         self.update_guard();
-        self.turn.push(Effect::Release(records));
+        self.turn.send(Errand::Release(records));
         Stage::Releasing(last_seen)
     }
 
@@ -128,7 +139,7 @@ impl Engine {
         let (name, is_unit) = (Some(record.spec.name.as_str()), record.spec.is_unit());
         let why = if is_unit { "its unit has stopped" } else { "its cgroup is gone" };
         self.turn.log(Level::INFO, name, why);
-        self.turn.push(Effect::Close(id, Some(record.clone().into())));
+        self.turn.send(Errand::Close(id, Some(record.clone().into())));
         if is_unit {
             record.lapse();
             self.pods.put(id, Lifecycle::Waiting(record));

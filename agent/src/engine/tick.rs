@@ -5,7 +5,7 @@ use std::time::Duration;
 use ration_policy::HostLoad;
 
 use super::Engine;
-use super::messages::{Effect, Step};
+use super::messages::{Effect, Errand, Step};
 use super::running::Running;
 use crate::model::{Outcome, Part, PodId};
 
@@ -147,6 +147,6 @@ impl Engine {
             record.account.is_final = true;
         }
         self.turn.push(Effect::Guard(Some(self.parting.clone())));
-        self.turn.push(Effect::Store(state));
+        self.turn.send(Errand::Store(state));
     }
 }

@@ -8,8 +8,7 @@ use super::cgroup::{self, CpuControl};
 use super::gpu::{self, GpuBackend, Gpus};
 use super::load;
 use crate::model::{
-    Error, ErrorKind, Found, GpuReading, Limits, Op, Opening, Outcome, Part, ReadBack, Record,
-    Result,
+    ErrorKind, Found, GpuReading, Limits, Op, Opening, Outcome, Part, ReadBack, Record, Result,
 };
 
 pub(crate) struct PodFiles {
@@ -22,10 +21,6 @@ pub(crate) struct Opener<'a> {
     pub(crate) gpus: &'a Gpus,
     /// Whether the files are to be written, and so claimed.
     pub(crate) enforces: bool,
-}
-
-fn is_gone(error: &Error) -> bool {
-    error.kind() == ErrorKind::NotFound
 }
 
 impl Opener<'_> {
@@ -49,7 +44,8 @@ impl Opener<'_> {
         Ok((PodFiles { cpu, gpu }, found))
     }
 
-    fn open_cpu(&self, Opening { spec, identity, is_new, .. }: &Opening) -> Result<CpuControl> {
+    fn open_cpu(&self, opening: &Opening) -> Result<CpuControl> {
+        let Opening { spec, identity, is_new, .. } = opening;
         let anew = || ErrorKind::NotFound.because("the cgroup has been made anew");
         if identity.is_none() && !is_new && !spec.is_unit() {
             return Err(anew());
@@ -61,11 +57,11 @@ impl Opener<'_> {
             cgroup::enable_cpu(&spec.cgroup);
         }
         let mut cpu = CpuControl::open(&spec.cgroup, self.enforces)?;
-        if !is_new && Some(cpu.identity()?) != *identity {
-            // systemd sets a unit's limit before it puts a process in it.
-            if !spec.is_unit() || cgroup::is_empty(&spec.cgroup) {
-                return Err(anew());
-            }
+        let found = cpu.identity()?;
+        if !opening.accepts(found, || cgroup::is_empty(&spec.cgroup)) {
+            return Err(anew());
+        }
+        if !is_new && Some(found) != *identity {
             cpu.refresh()?;
         }
         Ok(cpu)
@@ -94,7 +90,7 @@ impl Opener<'_> {
                 record.resume_weight(found.weight, earned_weight);
                 Ok((found.identity == identity).then_some(files))
             }
-            Err(error) if is_gone(&error) => Ok(None),
+            Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -130,7 +126,7 @@ impl PodFiles {
             true => Ok(cpu.held()),
             false => cpu
                 .refresh()
-                .or_else(|error| if is_gone(&error) { cpu.regain() } else { Err(error) }),
+                .or_else(|error| if error.is_not_found() { cpu.regain() } else { Err(error) }),
         });
         let limit = limit.and_then(Result::ok);
         Limits {
@@ -166,7 +162,8 @@ impl PodFiles {
             Some(Err(error)) => outcomes.push(Err(error)),
             _ => {}
         }
-        let failures = outcomes.into_iter().filter_map(Result::err).filter(|error| !is_gone(error));
+        let failures =
+            outcomes.into_iter().filter_map(Result::err).filter(|error| !error.is_not_found());
         Ok(warnings.into_iter().chain(failures.map(|error| error.to_string())).collect())
     }
 }

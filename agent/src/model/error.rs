@@ -36,6 +36,10 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.kind == ErrorKind::NotFound
+    }
+
     pub(crate) fn unknown_pod(name: &str) -> Self {
         ErrorKind::NotFound.because(format!("there is no pod named {name:?}"))
     }

@@ -18,11 +18,19 @@ use super::spec::Spec;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Opening {
     pub(crate) spec: Arc<Spec>,
-    /// Only this cgroup will do, unless it is new to Ration or a unit's that has started again.
+    /// That of the cgroup that the pod last had.
     pub(crate) identity: Option<u64>,
     pub(crate) is_new: bool,
     /// Holds a shim that starts while the agent is away.
     pub(crate) resting_gpu: Percent,
+}
+
+impl Opening {
+    /// Whether the cgroup that is `found` at the pod's path is the pod's. A unit's next one is, once it has a
+    /// process: systemd sets a unit's own limit before it puts one in.
+    pub(crate) fn accepts(&self, found: u64, is_empty: impl FnOnce() -> bool) -> bool {
+        self.is_new || self.identity == Some(found) || (self.spec.is_unit() && !is_empty())
+    }
 }
 
 /// What opening them has shown.
@@ -46,6 +54,15 @@ pub(crate) struct Found {
 pub(crate) struct CpuTotals {
     pub(crate) used: Duration,
     pub(crate) throttled: Option<Duration>,
+}
+
+/// What is left of a command that `ration run` started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Remains {
+    Runner,
+    /// Processes in its cgroup, though `ration run` has gone.
+    Processes,
+    Nothing,
 }
 
 /// A read or a write on open files. None of them waits.

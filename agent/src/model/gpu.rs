@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ration_policy::Percent;
+use ration_policy::{Bounds, Percent};
 
 use super::problem::Problem;
 
@@ -91,7 +91,7 @@ impl GpuSource {
     /// so that 5% would reach Gemini as 0.50.
     pub(crate) fn lowest(&self) -> Percent {
         let is_module = matches!(self, Self::Files { dir, .. } if Self::is_module(dir));
-        Percent(if is_module { 10.0 } else { 0.1 })
+        if is_module { Percent(10.0) } else { Bounds::LOWEST }
     }
 
     /// Whether its usage counter goes on while no agent runs.

@@ -19,7 +19,9 @@ pub(crate) use cgroup::{Cgroup, Created};
 pub(crate) use command::{Answer, Change, Command, NewPod, Notice, Removal};
 pub use error::{Error, ErrorKind};
 pub(crate) use error::{OnFile, Result};
-pub(crate) use files::{CpuTotals, Fallback, Found, Limits, Op, Opening, Outcome, ReadBack};
+pub(crate) use files::{
+    CpuTotals, Fallback, Found, Limits, Op, Opening, Outcome, ReadBack, Remains,
+};
 pub(crate) use gpu::{
     Device, Format, GpuLimit, GpuReading, GpuSource, GpuTerms, GpuTotals, Grant, ShimSource,
 };

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use ration_policy::Percent;
 
-use crate::engine::{Effect, Input};
+use crate::engine::{Errand, Input};
 use crate::host::gpu::GpuBackend;
 use crate::host::pod::PodFiles;
-use crate::model::{Answer, Command, PodId, PodView, Result, Snapshot};
+use crate::model::{Answer, Command, Fallback, PodId, PodView, Result, Snapshot};
 
 pub(super) type Files = BTreeMap<PodId, PodFiles>;
 
@@ -27,9 +27,15 @@ pub(super) enum Message {
     Stop(Sender<Result<()>>),
 }
 
-/// An effect that may wait, with the files that it closes or the way to whom it answers.
+/// To the heartbeat thread.
+pub(super) enum Relayed {
+    Beat(Option<Vec<Fallback>>),
+    Task(Task),
+}
+
+/// An errand, with the files that it closes or the way to whom it answers.
 pub(super) struct Task {
-    pub(super) effect: Effect,
+    pub(super) errand: Errand,
     pub(super) files: Files,
     pub(super) asker: Option<Sender<Result<Answer>>>,
 }

@@ -10,9 +10,9 @@ use ration_policy::Percent;
 use tokio::sync::watch;
 use tracing::Level;
 
-use super::message::{Files, Message, Overview, Task};
+use super::message::{Files, Message, Overview, Relayed, Task};
 use crate::config::Config;
-use crate::engine::{Effect, Engine, Input, Ticket};
+use crate::engine::{Effect, Engine, Errand, Input, Ticket};
 use crate::host::gpu::Gpus;
 use crate::host::load::LoadMeter;
 use crate::host::now;
@@ -31,7 +31,7 @@ pub(super) struct Steering {
     interval: Duration,
     gpus: Arc<Gpus>,
     files: Files,
-    tasks: Sender<Task>,
+    tasks: Sender<Relayed>,
     askers: HashMap<Ticket, Sender<Result<Answer>>>,
     last_ticket: u64,
     /// Built when first asked for, and kept until the next input.
@@ -45,7 +45,7 @@ impl Steering {
         engine: Engine,
         config: watch::Receiver<Arc<Config>>,
         gpus: Arc<Gpus>,
-        tasks: Sender<Task>,
+        tasks: Sender<Relayed>,
     ) -> Self {
         let (files, askers, snapshot, ended, last_ticket, interval) = Default::default();
         let cpu_usage = (LoadMeter::open(now()), Percent::ZERO);
@@ -133,20 +133,21 @@ impl Steering {
                     self.ended.push_front((SystemTime::now(), *pod).into());
                     self.ended.truncate(ENDED_KEPT.1);
                 }
-                slow => self.hand_over(slow),
+                Effect::Guard(plan) => _ = self.tasks.send(Relayed::Beat(plan)),
+                Effect::Errand(errand) => self.hand_over(errand),
             }
         }
     }
 
-    fn hand_over(&mut self, effect: Effect) {
-        let (closed, asker) = match &effect {
-            Effect::Close(id, _) => (vec![*id], None),
-            Effect::Release(pods) => (pods.iter().map(|pod| pod.0).collect(), None),
-            Effect::Reply(ticket, _) => (Vec::new(), self.askers.remove(ticket)),
+    fn hand_over(&mut self, errand: Errand) {
+        let (closed, asker) = match &errand {
+            Errand::Close(id, _) => (vec![*id], None),
+            Errand::Release(pods) => (pods.iter().map(|pod| pod.0).collect(), None),
+            Errand::Reply(ticket, _) => (Vec::new(), self.askers.remove(ticket)),
             _ => (Vec::new(), None),
         };
         let files = closed.iter().filter_map(|id| self.files.remove_entry(id)).collect();
-        let _ = self.tasks.send(Task { effect, files, asker });
+        let _ = self.tasks.send(Relayed::Task(Task { errand, files, asker }));
     }
 
     fn overview(&mut self) -> Overview {

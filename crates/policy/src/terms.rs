@@ -126,10 +126,13 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// The lowest floor, ceiling or limit.
+    pub const LOWEST: Percent = Percent(0.1);
+
     fn check(self, resource: &str, most: f64) -> Result<(), InvalidTerms> {
-        let floor = within(&format!("the {resource} floor"), self.floor.0, 0.1, most)?;
+        let floor = within(&format!("the {resource} floor"), self.floor.0, Self::LOWEST.0, most)?;
         let Some(Percent(ceiling)) = self.ceiling else { return Ok(()) };
-        if within(&format!("the {resource} ceiling"), ceiling, 0.1, most)? < floor {
+        if within(&format!("the {resource} ceiling"), ceiling, Self::LOWEST.0, most)? < floor {
             return Err(InvalidTerms(format!(
                 "the {resource} ceiling ({ceiling}%) is below the {resource} floor ({floor}%)"
             )));

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use ration_policy::{CPU_LANE, Node, Percent, Pod, Sample};
+use ration_policy::{Bounds, CPU_LANE, Node, Percent, Pod, Sample};
 use tracing::Level;
 
 use super::Running;
 use crate::engine::messages::Turn;
-use crate::model::{
-    CpuTotals, ErrorKind, GpuReading, GpuSource, GpuTotals, Meter, Op, Part, Result,
-};
+use crate::model::{CpuTotals, GpuReading, GpuSource, GpuTotals, Meter, Op, Part, Result};
 
 impl Running {
     /// A pod with no backend of its own can use only the GPUs that NVML lists.
@@ -60,7 +58,7 @@ impl Running {
         let share = spec.shim().and_then(|shim| shim.grant(&gpu.id)?.share);
         let weight = share.map(|share| Percent::WHOLE * share * self.pod.prices().gpu());
         let lane = self.pod.add_gpu(number, weight);
-        let lowest = spec.gpu.as_ref().map_or(Percent(0.1), GpuSource::lowest);
+        let lowest = spec.gpu.as_ref().map_or(Bounds::LOWEST, GpuSource::lowest);
         self.pod.set_enforceable(lane, lowest, Percent::WHOLE);
         self.pod.set_lag(lane, gpu.terms.lag);
         self.pod.set_enforced(lane, !gpu.terms.is_unenforced);
@@ -81,7 +79,7 @@ impl Running {
 
     /// Whether its cgroup has turned out to be removed.
     pub(in crate::engine) fn is_gone(&self) -> bool {
-        matches!(&self.cpu, Some(Err(error)) if error.kind() == ErrorKind::NotFound)
+        matches!(&self.cpu, Some(Err(error)) if error.is_not_found())
     }
 
     /// Hands the counters' growth to the policy, unless the pod was left out.

@@ -9,8 +9,8 @@ use super::world::StoreFault::{Lost, Unsynced};
 use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, World, add, cgroup, change, gpu, reserve, spec};
 use crate::engine::Input;
 use crate::model::{
-    Bandwidth, Change, Command, ErrorKind, GpuSource, KubernetesPod, NewPod, NodeFacts, Notice,
-    Origin, Removal, ShimSource, Spec,
+    Bandwidth, Change, Command, Created, ErrorKind, GpuSource, KubernetesPod, NewPod, NodeFacts,
+    Notice, Origin, Remains, Removal, ShimSource, Spec,
 };
 
 const OWN: Bandwidth = Bandwidth { quota_us: Some(70_000), period_us: 50_000, burst_us: 2000 };
@@ -224,6 +224,36 @@ fn a_unit_keeps_its_savings_and_gets_each_new_cgroups_own_limit_back() {
     assert!(world.group("web").limit != OWN && (145.0..165.0).contains(&queue.0), "{queue}");
     world.ask(remove("web")).unwrap();
     assert_eq!(world.group("web").limit, OWN);
+}
+
+#[test]
+fn a_units_new_cgroup_is_left_alone_until_systemd_has_set_its_limit_and_put_a_process_in() {
+    let mut world = World::new("", &["web"]);
+    world.ask(add(Spec { origin: Origin::Unit("web".into()), ..spec("web", 30.0) })).unwrap();
+    world.make("web", NO_LIMIT);
+    world.group("web").remains = Remains::Nothing;
+    world.run(2.0);
+    assert_eq!((world.mode("web"), world.group("web").limit), (None, NO_LIMIT));
+    (world.group("web").limit, world.group("web").remains) = (OWN, Remains::Processes);
+    world.run(1.0);
+    assert_eq!(world.mode("web"), Some(Mode::Steered));
+    world.ask(remove("web")).unwrap();
+    assert_eq!(world.group("web").limit, OWN);
+}
+
+#[test]
+fn a_command_whose_runner_was_killed_keeps_its_budget_until_its_last_process_ends() {
+    let mut world = World::new("", &["job"]);
+    let created = Created { cgroup: cgroup("job"), origin: cgroup(""), vacated: false, runner: 7 };
+    world.ask(add(Spec { origin: Origin::Run(created), ..spec("job", 30.0) })).unwrap();
+    for remains in [Remains::Runner, Remains::Processes] {
+        world.group("job").remains = remains;
+        world.run(30.0);
+        assert_eq!(world.mode("job"), Some(Mode::Steered));
+    }
+    world.group("job").remains = Remains::Nothing;
+    world.run(6.0);
+    assert!(world.pod("job").is_none() && world.disk.pods.is_empty() && world.ended.len() == 1);
 }
 
 #[test]

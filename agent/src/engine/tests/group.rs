@@ -6,7 +6,7 @@ use ration_policy::Percent;
 
 use crate::model::{
     Bandwidth, CpuTotals, ErrorKind, GpuReading, GpuTerms, Limits, Op, Outcome, Part, Problem,
-    Result, Spec,
+    Remains, Result, Spec,
 };
 
 pub(crate) const OWN_WEIGHT: u64 = 777;
@@ -25,6 +25,7 @@ pub(crate) struct Group {
     pub(crate) demand: [Percent; 2],
     pub(crate) used: [Duration; 2],
     pub(crate) reads: usize,
+    pub(crate) remains: Remains,
     /// Whether its files can be neither opened nor written.
     pub(crate) is_locked: bool,
     pub(crate) refuses_weights: bool,
@@ -43,6 +44,7 @@ impl Group {
             demand: Default::default(),
             used: Default::default(),
             reads: 0,
+            remains: Remains::Runner,
             is_locked: false,
             refuses_weights: false,
             gpu_is_garbled: false,

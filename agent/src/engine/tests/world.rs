@@ -10,11 +10,11 @@ use tracing::Level;
 use super::group::Group;
 pub(crate) use super::group::{GPU, OWN_WEIGHT};
 use crate::config::Config;
-use crate::engine::{Effect, Engine, Input, Ticket};
+use crate::engine::{Effect, Engine, Errand, Input, Ticket};
 use crate::model::{
     Answer, Bandwidth, Cgroup, Change, Command, CpuTotals, Device, ErrorKind, Fallback, Found,
     GpuReading, Monotonic, NewPod, Notice, Op, Opening, Origin, Outcome, PodId, PodView, Record,
-    Result, Spec, State,
+    Remains, Result, Spec, State,
 };
 
 pub(crate) const CORES: f64 = 8.0;
@@ -256,7 +256,9 @@ impl World {
                     self.warnings.extend((level == Level::WARN).then_some(text))
                 }
                 Effect::Ended(pod) => self.ended.push(*pod),
-                Effect::Guard(None) | Effect::Tend(_) => {}
+                Effect::Guard(None) => {}
+                Effect::Errand(Errand::Tend(pods))
+                    if pods.iter().all(|pod| pod.1.created().is_none()) => {}
                 Effect::Guard(Some(plan)) if self.guard_is_ahead => self.plan = plan,
                 slow => self.waiting.push_back(slow),
             }
@@ -270,22 +272,35 @@ impl World {
         };
         match effect {
             Effect::Guard(Some(plan)) => self.plan = plan,
-            Effect::Reply(ticket, answer) => _ = self.answers.insert(ticket, answer),
-            Effect::Open(pods) => {
+            Effect::Errand(errand) => self.run_errand(errand),
+            other => panic!("{other:?} never waits"),
+        }
+        true
+    }
+
+    fn run_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Tend(pods) => {
+                let commands = pods.iter().filter(|pod| pod.1.created().is_some());
+                let left = commands.map(|(id, it)| (*id, self.groups[name_of(&it.cgroup)].remains));
+                self.feed(Input::Tended(left.collect()));
+            }
+            Errand::Reply(ticket, answer) => _ = self.answers.insert(ticket, answer),
+            Errand::Open(pods) => {
                 let found = pods.into_iter().map(|(id, it)| (id, self.open(id, it))).collect();
                 self.feed(Input::Opened(found));
             }
-            Effect::OpenGpu(id, opening) => {
+            Errand::OpenGpu(id, opening) => {
                 let opened = self.groups[name_of(&opening.spec.cgroup)]
                     .read_gpu(Duration::ZERO, &opening.spec);
                 self.feed(Input::GpuOpened(id, opened.map(drop)));
             }
-            Effect::Close(id, record) => {
+            Errand::Close(id, record) => {
                 let record = record.filter(|_| self.files.contains_key(&id));
                 record.into_iter().for_each(|record| _ = self.release(&record));
                 self.files.remove(&id);
             }
-            Effect::Release(pods) => {
+            Errand::Release(pods) => {
                 let release = |(id, mut record, earned): (PodId, Record, u64)| {
                     if self.files.remove(&id).is_none() {
                         let group = self.groups.get(name_of(&record.spec.cgroup));
@@ -296,7 +311,7 @@ impl World {
                 let outcomes = pods.into_iter().map(release).collect();
                 self.feed(Input::Released(outcomes));
             }
-            Effect::Store(state) => {
+            Errand::Store(state) => {
                 let fault = self.faults.pop_front().flatten();
                 self.is_behind = fault == Some(StoreFault::Lost);
                 if !self.is_behind {
@@ -305,21 +320,17 @@ impl World {
                 let full = ErrorKind::Failed.because("the disk is full");
                 self.feed(Input::Stored(fault.map_or(Ok(()), |_| Err(full))));
             }
-            other => panic!("{other:?} never waits"),
         }
-        true
     }
 
     fn find(&mut self, cgroup: &Cgroup, identity: u64) -> Option<&mut Group> {
         self.groups.get_mut(name_of(cgroup)).filter(|group| group.identity == identity)
     }
 
-    fn open(
-        &mut self,
-        id: PodId,
-        Opening { spec, identity, is_new, .. }: Opening,
-    ) -> Result<Found> {
-        let will_do = |group: &&Group| is_new || spec.is_unit() || identity == Some(group.identity);
+    fn open(&mut self, id: PodId, opening: Opening) -> Result<Found> {
+        let will_do =
+            |group: &&Group| opening.accepts(group.identity, || group.remains == Remains::Nothing);
+        let spec = opening.spec.clone();
         let group = self.groups.get(name_of(&spec.cgroup)).filter(will_do).ok_or_else(gone)?;
         group.check_unlocked()?;
         let gpu_start = if spec.shim().is_some() { group.used[1] } else { Duration::ZERO };

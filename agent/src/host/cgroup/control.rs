@@ -198,7 +198,7 @@ fn read_bandwidth(cgroup: &Cgroup, dir: &Path, quota: &ControlFile) -> Result<Ba
     };
     let burst_us = match files::read(dir.join(burst_file(cgroup)), files::number) {
         // Kernels before 5.14 have no burst.
-        Err(error) if error.kind() == ErrorKind::NotFound => 0,
+        Err(error) if error.is_not_found() => 0,
         burst => burst?,
     };
     Ok(Bandwidth { quota_us, period_us, burst_us })

@@ -105,7 +105,7 @@ fn remove_dirs(cgroup: &Cgroup) -> Result<()> {
     let mut deepest_first =
         cgroup.dirs().into_iter().flat_map(|dir| subtree(dir).into_iter().rev());
     deepest_first.try_for_each(|dir| match fs::remove_dir(&dir).on("remove the cgroup", &dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.is_not_found() => Ok(()),
         result => result,
     })
 }

@@ -92,7 +92,7 @@ impl Monitor {
     /// The same, for a pod that cannot do without. An NVML that is there but slow or failing may yet start.
     pub(super) fn must_watch(&self, cgroup: &Cgroup) -> Result<Watch> {
         match self.devices() {
-            Err(why) if why.kind() == ErrorKind::NotFound => Err(ErrorKind::Failed
+            Err(why) if why.is_not_found() => Err(ErrorKind::Failed
                 .because(format!("this pod's GPU usage must come from NVML, but {why}"))),
             _ => Ok(self.watch(cgroup)),
         }

@@ -12,7 +12,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::plan::{Plan, draft_of, write_cpu, write_gpu};
 use crate::host::cgroup::{is_empty, remove_created};
-use crate::model::{ErrorKind, OnFile, Result};
+use crate::model::{OnFile, Result};
 
 /// The hidden subcommand that must call [`guard`], with the plan's path and for a child `--child`.
 pub const GUARD_COMMAND: &str = "__guard";
@@ -78,7 +78,7 @@ fn rest(path: &Path) -> Plan {
     if !plan.pods.is_empty() {
         tracing::warn!(pods = plan.pods.len(), "the agent is silent; pods are on resting limits");
     }
-    for (pod, error) in failures.iter().filter(|(_, error)| error.kind() != ErrorKind::NotFound) {
+    for (pod, error) in failures.iter().filter(|(_, error)| !error.is_not_found()) {
         tracing::error!(pod, "{error}");
     }
     plan

@@ -56,7 +56,7 @@ impl Store {
             format: u32,
         }
         let bytes = match fs::read(&self.path).on("read", &self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
+            Err(error) if error.is_not_found() => return Ok(State::default()),
             bytes => bytes?,
         };
         let path = self.path.display();
