@@ -130,7 +130,7 @@ impl Engine {
     }
 
     pub(super) fn state(&self) -> State {
-        self.pods.state(self.turn.now, self.marks.clone(), |_| false)
+        self.pods.state(self.last_tick, self.marks.clone(), |_| false)
     }
 
     pub(super) fn store(&mut self, state: State, stage: Stage) -> Stage {

@@ -29,8 +29,8 @@ impl Lifecycle {
     }
 
     /// The record, with the account as it stands.
-    pub(super) fn settled(&self, now: Monotonic) -> Record {
-        if let Self::Running(pod) = self { pod.settled(now) } else { self.record().clone() }
+    pub(super) fn settled(&self, last_tick: Monotonic) -> Record {
+        if let Self::Running(pod) = self { pod.settled(last_tick) } else { self.record().clone() }
     }
 
     pub(super) fn view(&self, id: PodId, now: Monotonic) -> PodView {
@@ -106,14 +106,15 @@ impl Pods {
     /// What is to be stored, with the pods for which `is_leaving` holds on their way out.
     pub(super) fn state(
         &self,
-        now: Monotonic,
+        last_tick: Monotonic,
         marks: Marks,
         is_leaving: impl Fn(PodId) -> bool,
     ) -> State {
         let mut state = State { marks, ..State::default() };
         for (id, pod) in self.all() {
             let leaves = matches!(pod, Lifecycle::Leaving(_)) || is_leaving(id);
-            (if leaves { &mut state.leaving } else { &mut state.pods }).push(pod.settled(now));
+            (if leaves { &mut state.leaving } else { &mut state.pods })
+                .push(pod.settled(last_tick));
         }
         state
     }

@@ -26,7 +26,7 @@ impl Engine {
         }
         let mut marks = self.marks.clone();
         marks.removed.extend(uids.clone());
-        let state = self.pods.state(self.turn.now, marks, |id| pods.binary_search(&id).is_ok());
+        let state = self.pods.state(self.last_tick, marks, |id| pods.binary_search(&id).is_ok());
         let must_store = matches!(removal, Removal::Named(_));
         Ok(self.store(state, Stage::Marking { pods, uids, must_store }))
     }
@@ -144,7 +144,9 @@ impl Engine {
             record.lapse();
             self.pods.put(id, Lifecycle::Waiting(record));
         } else if let Lifecycle::Running(pod) = pod {
-            self.turn.push(Effect::Ended(pod.view(self.turn.now).into()));
+            // The record has the income of the time since the pod was last read.
+            let last_seen = PodView { ledger: record.account.ledger, ..pod.view(self.turn.now) };
+            self.turn.push(Effect::Ended(last_seen.into()));
         }
         self.plan_is_stale = true;
     }

@@ -1,5 +1,6 @@
 //! The tick: read the GPUs, read the CPU counters that matter, decide, and write what has changed.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use ration_policy::HostLoad;
@@ -143,7 +144,8 @@ impl Engine {
     pub(super) fn store_for_good(&mut self) {
         let mut state = self.state();
         // The accounts of the pods that wait are older, and no more final than they were.
-        for record in state.pods.iter_mut().filter(|record| record.account.at == self.turn.now) {
+        let running: HashSet<&str> = self.pods.running().map(|pod| pod.name()).collect();
+        for record in state.pods.iter_mut().filter(|record| running.contains(&*record.spec.name)) {
             record.account.is_final = true;
         }
         self.turn.push(Effect::Guard(Some(self.parting.clone())));

@@ -51,8 +51,8 @@ impl Running {
         self.pod.bill_absence(away, used);
     }
 
-    /// The record, with the account as it stands.
-    pub(in crate::engine) fn settled(&self, now: Monotonic) -> Record {
+    /// The record, with the account as it stood at the pod's `last_tick`, or when it came if that was later.
+    pub(in crate::engine) fn settled(&self, last_tick: Monotonic) -> Record {
         let usage = self.meters.iter().zip(self.pod.lanes()).map(|(meter, lane)| Usage {
             id: meter.id.clone(),
             // An observed pod is not held to its budget, so it must not be billed for that later.
@@ -61,7 +61,7 @@ impl Running {
             long_run: Some(lane.long_run_usage()),
         });
         let account = Statement {
-            at: now,
+            at: Monotonic(last_tick.0 + self.head_start),
             unread: self.pod.unread(),
             is_final: false,
             age: self.age + self.pod.unread(),

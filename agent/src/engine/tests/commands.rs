@@ -272,6 +272,38 @@ fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
 }
 
 #[test]
+fn what_was_used_between_the_last_tick_and_a_store_is_billed_after_a_restart() {
+    for end in [World::kill, World::stop] {
+        let mut world = World::new("interval = '10s'", &["web"]);
+        let new = NewPod { spec: spec("web", 100.0), full_queue: true, force: false };
+        world.ask(Command::Add(new.into())).unwrap();
+        world.run(10.0);
+        world.group("web").demand[0] = Percent(300.0);
+        world.pass(Duration::from_secs(8));
+        world.ask(Command::Checkpoint).unwrap();
+        end(&mut world);
+        world.start();
+        // A bank of 6,000, and 8 s of earning 100 and spending 300.
+        let queue = world.pod("web").unwrap().ledger.queue;
+        assert!((queue.0 - 4400.0).abs() < 1.0, "{queue}");
+    }
+}
+
+#[test]
+fn a_pod_that_vanishes_between_two_reads_has_earned_for_all_of_its_life() {
+    for life in [5.0, 5.3, 5.6] {
+        let mut world = World::new("", &["web"]);
+        world.ask(add(spec("web", 100.0))).unwrap();
+        world.run(life);
+        world.groups.clear();
+        world.run(1.5);
+        let (earned, age) = (world.ended[0].ledger.earned.0, world.ended[0].age.as_secs_f64());
+        assert!((life - 0.01..life + 1.1).contains(&(earned / 100.0)), "{earned} in {life} s");
+        assert!((earned / 100.0 - age).abs() < 0.11, "{earned} at an age of {age} s");
+    }
+}
+
+#[test]
 fn a_cgroup_that_is_made_anew_ends_its_pod_and_is_left_alone() {
     let mut world = World::new("", &["a", "b"]);
     for name in ["a", "b"] {

@@ -19,6 +19,8 @@ pub(crate) struct CpuControl {
     /// `cpuacct.usage`, on v1.
     usage: Option<ControlFile>,
     quota: ControlFile,
+    /// Whether `quota` is open for writing. The claim ends when that is closed.
+    is_claimed: bool,
     last: Cell<Option<CpuTotals>>,
     /// What the kernel held when it was last read or written.
     held: Bandwidth,
@@ -44,6 +46,7 @@ impl CpuControl {
             last: Cell::default(),
             held: read_bandwidth(cgroup, cgroup.dir(), &quota)?,
             quota,
+            is_claimed: enforce,
         })
     }
 
@@ -129,7 +132,9 @@ impl CpuControl {
     /// [`ErrorKind::Invalid`].
     pub(crate) fn restore(&mut self, original: Bandwidth) -> Result<()> {
         self.refresh()?;
-        self.quota = ControlFile::open(self.cgroup.dir().join(self.cgroup.quota_file()), true)?;
+        if !self.is_claimed {
+            self.quota = ControlFile::open(self.cgroup.dir().join(self.cgroup.quota_file()), true)?;
+        }
         self.write(original).or_else(|refusal| {
             self.write(Bandwidth { quota_us: None, ..original })?;
             Err(ErrorKind::Invalid.because(refusal))
@@ -202,4 +207,22 @@ fn read_bandwidth(cgroup: &Cgroup, dir: &Path, quota: &ControlFile) -> Result<Ba
         burst => burst?,
     };
     Ok(Bandwidth { quota_us, period_us, burst_us })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn giving_a_limit_back_keeps_the_claim() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("cpu.max"), "20000 100000\n").unwrap();
+        std::fs::write(dir.path().join("cpu.stat"), "usage_usec 0\n").unwrap();
+        let cgroup = Cgroup::V2 { dir: dir.path().to_owned() };
+        let mut cpu = CpuControl::open(&cgroup, true).unwrap();
+        let own = Bandwidth { quota_us: Some(70_000), ..cpu.held() };
+        cpu.restore(own).unwrap();
+        assert_eq!(cpu.refresh(), Ok(own));
+        assert_eq!(CpuControl::open(&cgroup, true).unwrap_err().kind(), ErrorKind::Conflict);
+    }
 }

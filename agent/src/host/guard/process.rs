@@ -20,6 +20,26 @@ pub const GUARD_COMMAND: &str = "__guard";
 /// Five missed heartbeats.
 const SILENCE: Duration = Duration::from_millis(1250);
 const LOOK_EVERY_MS: u16 = 100;
+/// The most silence that one look counts. If the guard itself has stood still for longer, so may the
+/// whole machine have, and the agent gets the time to go on.
+const LONGEST_LOOK: Duration = Duration::from_millis(500);
+
+/// How long the agent has been silent.
+struct Silence {
+    length: Duration,
+    last_look: Instant,
+}
+
+impl Silence {
+    fn since(now: Instant) -> Self {
+        Self { length: Duration::ZERO, last_look: now }
+    }
+
+    fn is_too_long(&mut self, now: Instant) -> bool {
+        self.length += (now - std::mem::replace(&mut self.last_look, now)).min(LONGEST_LOOK);
+        self.length > SILENCE
+    }
+}
 
 /// Watches the plan. A `child` ends with the agent, which holds its stdin. Any other ends after
 /// SIGTERM, once there is nothing left to guard.
@@ -39,7 +59,7 @@ pub fn guard(path: &Path, child: bool) -> Result<()> {
     // The time on the file is only compared with itself, so the wall clock may jump.
     let stamp =
         || fs::symlink_metadata(path).ok().map(|it| (it.ino(), it.mtime(), it.mtime_nsec()));
-    let (mut last, mut heard, mut rested) = (stamp(), Instant::now(), false);
+    let (mut last, mut silence, mut rested) = (stamp(), Silence::since(Instant::now()), false);
     loop {
         let ending = poll(&mut end, LOOK_EVERY_MS).is_ok_and(|ready| ready > 0);
         if ending && child {
@@ -48,9 +68,9 @@ pub fn guard(path: &Path, child: bool) -> Result<()> {
         }
         let now = stamp();
         if now != last {
-            (last, heard, rested) = (now, Instant::now(), false);
+            (last, silence, rested) = (now, Silence::since(Instant::now()), false);
         }
-        if !rested && heard.elapsed() > SILENCE {
+        if !rested && silence.is_too_long(Instant::now()) {
             rest(path);
             rested = true;
         }
@@ -95,4 +115,27 @@ fn clean_up(path: &Path, plan: Plan) {
         let _ = remove_created(created);
     }
     let _ = fs::remove_dir_all(scratch);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time of the look at which the guard steps in, if the looks are this far apart.
+    fn steps_in(gaps_ms: &[u64]) -> Option<u128> {
+        let start = Instant::now();
+        let (mut silence, mut now) = (Silence::since(start), start);
+        let is_due = |gap: &u64| {
+            now += Duration::from_millis(*gap);
+            silence.is_too_long(now)
+        };
+        gaps_ms.iter().any(is_due).then(|| (now - start).as_millis())
+    }
+
+    #[test]
+    fn a_frozen_machine_is_no_silent_agent_but_a_slow_guard_still_steps_in() {
+        assert_eq!(steps_in(&[100; 20]), Some(1300));
+        assert_eq!(steps_in(&[100, 100, 60_000, 100, 100, 100]), None);
+        assert_eq!(steps_in(&[700; 20]), Some(2100));
+    }
 }

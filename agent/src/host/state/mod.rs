@@ -13,6 +13,7 @@ use serde::Deserialize;
 use self::format1::{FORMAT, SavedState};
 use crate::model::{ErrorKind, Monotonic, OnFile, Result, State};
 
+/// How long the guard of an agent that has just died may hold a lock.
 const GUARD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The state directory, which one agent holds at a time.
@@ -23,13 +24,22 @@ pub(crate) struct Store {
     boot_id: String,
 }
 
+fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
+    let start = Instant::now();
+    while start.elapsed() < GUARD_PATIENCE && file.try_lock().is_err() {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    file.try_lock()
+}
+
 impl Store {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         // Users pass through it to the shim, but cannot open it, and so cannot hold its lock.
         fs::DirBuilder::new().recursive(true).mode(0o711).create(dir).on("create", dir)?;
         let lock = File::open(dir).on("open", dir)?;
         let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
-        match lock.try_lock() {
+        // A guard that is still being started has all of its agent's descriptors.
+        match lock_patiently(&lock) {
             Ok(()) => Ok(Self { dir: lock, path: dir.join("state.json"), boot_id }),
             Err(TryLockError::WouldBlock) => Err(ErrorKind::Conflict
                 .because(format!("another agent is already using the state in {}", dir.display()))),
@@ -42,10 +52,8 @@ impl Store {
     pub(crate) fn outlast_guard(&self) -> Option<File> {
         let path = self.path.with_file_name("guard.lock");
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        let (lock, start) = (File::open(path).ok()?, Instant::now());
-        while lock.try_lock().is_err() && start.elapsed() < GUARD_PATIENCE {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        let lock = File::open(path).ok()?;
+        let _ = lock_patiently(&lock);
         Some(lock)
     }
 
@@ -146,6 +154,17 @@ mod tests {
             _ if new == old => Vec::new(),
             _ => vec![place.to_owned()],
         }
+    }
+
+    #[test]
+    fn a_lock_that_a_dead_agents_child_still_holds_is_waited_for() {
+        let dir = tempfile::tempdir().unwrap();
+        let inherited = Store::open(dir.path()).unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(50));
+            drop(inherited);
+        });
+        Store::open(dir.path()).unwrap();
     }
 
     #[test]

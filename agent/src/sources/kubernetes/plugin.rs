@@ -123,17 +123,20 @@ impl Plugin {
                 slots::check_packed(ids, self.per_gpu())
                     .map_err(|why| ErrorKind::Exhausted.because(why))?;
                 granted.slots = ids.iter().cloned().collect();
-                *self.recent.lock() =
-                    ids.last().map(|id| (slots::gpu_of(id).to_owned(), Instant::now()));
                 slots::grants(ids, self.per_gpu(), &offer.gpus)
             }
         };
         let _ = self.shared.wake.try_send(());
-        match inject::container_dir(&handle.config(), &granted) {
+        let response = match inject::container_dir(&handle.config(), &granted) {
             _ if offer.gpus.is_empty() => Ok(ContainerAllocateResponse::default()),
             Some(dir) => inject::with_gpus(handle, dir, grants),
             None => Ok(inject::without_gpus(handle)),
+        };
+        // Only now, or a slow disk would part a pod's containers.
+        if let (Kind::Slots, Some(id)) = (self.kind, ids.last()) {
+            *self.recent.lock() = Some((slots::gpu_of(id).to_owned(), Instant::now()));
         }
+        response
     }
 }
 
