@@ -135,12 +135,17 @@ pub fn certify(dir: &Path, name: &str, subject: &str, authority: Option<&str>) {
     Command::new("openssl").args(line.split(' ')).current_dir(dir).succeeds();
 }
 
-/// Waits up to `seconds` for `condition`.
+/// Waits for `condition`, and fails if it is still false after `seconds`. A slow look that began before
+/// then does not show that.
 #[track_caller]
 pub fn wait_for(seconds: f64, what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs_f64(seconds);
-    while !condition() {
-        assert!(Instant::now() < deadline, "{what}: not within {seconds} s");
+    loop {
+        let is_in_time = Instant::now() < deadline;
+        if condition() {
+            return;
+        }
+        assert!(is_in_time, "{what}: not within {seconds} s");
         sleep(0.02);
     }
 }

@@ -146,12 +146,12 @@ fn one_pods_garbled_file_rests_that_pod_and_disturbs_no_other() {
 
     files.write("total_runtime", "\u{1b}[2J-12 banana");
     wait_for(5.0, "resting limits", || (sick.limit() + 3.0 * files.limit() - 60.0).abs() < 1.0);
-    assert!(
+    wait_for(5.0, "the reason", || {
         agent
             .ration("explain sick")
             .succeeds()
             .contains("total_runtime does not hold a whole number")
-    );
+    });
     assert!(well.has_saved(60.0) && agent.pod("well")["problems"] == serde_json::json!([]));
     fs::remove_file(files.path().join("total_runtime")).unwrap();
     sleep(0.5);

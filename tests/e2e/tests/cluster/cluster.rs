@@ -140,6 +140,14 @@ impl Cluster {
         self.wait_for_phase(pod["metadata"]["name"].as_str().unwrap(), &["Running", "Succeeded"]);
     }
 
+    /// The same, and until the agent has adopted it.
+    #[track_caller]
+    pub fn run_steered(&self, pod: &Value) {
+        self.run(pod);
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        wait_for(30.0, "it is adopted", || !self.steered(name).is_null());
+    }
+
     #[track_caller]
     pub fn wait_for_phase(&self, name: &str, phases: &[&str]) {
         let reached = || {

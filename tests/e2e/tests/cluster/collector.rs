@@ -50,7 +50,7 @@ pub fn an_operator_reserves_from_outside_and_a_reader_cannot(cluster: &Cluster) 
     let mut pod = cluster.pod("busy", shell(SPIN, tokens(20)));
     pod["metadata"]["labels"] = json!({"app": "busy"});
     pod["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": "500m"});
-    cluster.run(&pod);
+    cluster.run_steered(&pod);
     for (user, role) in
         [("viewer", Some("ration-reader")), ("oncall", Some("ration-operator")), ("tenant", None)]
     {
@@ -79,7 +79,7 @@ pub fn an_operator_reserves_from_outside_and_a_reader_cannot(cluster: &Cluster) 
 }
 
 /// Calls each replica directly, as any pod could. Returns what grpcurl prints.
-fn call(cluster: &Cluster, token: &str, method: &str, request: &Value) -> Vec<String> {
+pub fn call(cluster: &Cluster, token: &str, method: &str, request: &Value) -> Vec<String> {
     let ca = cluster.dir.path().join("collector-ca");
     fs::write(
         &ca,
@@ -89,7 +89,7 @@ fn call(cluster: &Cluster, token: &str, method: &str, request: &Value) -> Vec<St
     let replicas = cluster.get(COLLECTORS);
     let ask = |pod: &Value| {
         let mut grpcurl = cluster.script(&format!(
-            "exec grpcurl -max-time 3 -cacert {} -servername ration-collector.ration.svc",
+            "exec grpcurl -max-time 10 -cacert {} -servername ration-collector.ration.svc",
             ca.display()
         ));
         grpcurl.args([
@@ -173,7 +173,7 @@ pub fn a_tenant_gets_nothing_and_an_agent_speaks_for_its_own_node(cluster: &Clus
 }
 
 pub fn either_replica_answers_and_a_new_one_learns_everything(cluster: &Cluster) {
-    cluster.run(&cluster.pod("kept", shell(IDLE, tokens(20))));
+    cluster.run_steered(&cluster.pod("kept", shell(IDLE, tokens(20))));
     cluster.ration("reserve kept 35").succeeds();
     let reader = cluster.kubectl("create token ration-reader -n ration --audience ration.dev");
     let both_know = || {

@@ -10,6 +10,11 @@ use crate::cluster::*;
 
 const GIB: u64 = 1 << 30;
 
+/// With the usual bank, a short job's share would depend on how long kubelet took to start it.
+fn small_bank() -> Value {
+    json!({"ration.dev/bank": "1s"})
+}
+
 pub fn a_pods_budget_moves_between_cpu_and_gpu(cluster: &Cluster) {
     let mut load =
         cluster.load("phases --rounds 1 --cpu-ms 4000 --gpu-ms 60000", with_slots(60, 2));
@@ -41,7 +46,9 @@ pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
         ("none", none),
         ("musl", musl_container(cluster)),
     ] {
-        cluster.run(&cluster.pod(name, container));
+        let mut pod = cluster.pod(name, container);
+        pod["metadata"]["annotations"] = small_bank();
+        cluster.run(&pod);
     }
     let quarter = cluster.report("quarter");
     assert_eq!(
@@ -58,7 +65,6 @@ pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
     let two = cluster.report("two");
     let each = |field: &str| [0, 1].map(|device| two["devices"][device][field].as_f64().unwrap());
     assert_within(each("memory_total").iter().sum::<f64>() / GIB as f64, 24.0..=24.0);
-    // The pod saves for a second or two while it starts.
     each("gpu_share").into_iter().for_each(|share| assert_within(share, 0.15..=0.45));
 }
 
@@ -88,7 +94,7 @@ pub fn init_containers_sidecars_and_jobs_share_one_budget(cluster: &Cluster) {
         .as_array_mut()
         .unwrap()
         .push(named("b", cluster.load("queue --seconds 6", with_slots(40, 1))));
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"spec": pod["spec"]}}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"metadata": {"annotations": small_bank()}, "spec": pod["spec"]}}});
     cluster.apply(&job).succeeds();
 
     assert_within(cluster.report("job/job -c init")["gpu_share"].as_f64().unwrap(), 0.2..=0.8);

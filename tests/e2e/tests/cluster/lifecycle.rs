@@ -47,7 +47,7 @@ pub fn a_reservation_is_taken_off_the_node_and_survives_restarts(cluster: &Clust
         cluster.pod("kept", shell("until [ -e /tmp/stop ]; do sleep 1; done", with_slots(50, 1)));
     pod["metadata"]["annotations"] = json!({"ration.dev/policy": "static"});
     pod["spec"]["restartPolicy"] = json!("Always");
-    cluster.run(&pod);
+    cluster.run_steered(&pod);
     let cgroup = cluster.cgroup("kept");
     cluster.ration("reserve kept 801").is_refused("do not fit");
     cluster.ration("reserve default/kept 120").succeeds();
@@ -86,14 +86,14 @@ pub fn a_reservation_is_taken_off_the_node_and_survives_restarts(cluster: &Clust
 
     cluster.kubectl("delete pod kept");
     cluster.wait_for_allocatable("800", "16");
-    cluster.run(&pod);
+    cluster.run_steered(&pod);
     assert_eq!(cluster.steered("kept")["reservation"], 50.0);
 }
 
 pub fn steering_and_registration_go_on_without_the_api_server(cluster: &Cluster) {
     let mut load = cluster.load("queue --seconds 600", with_slots(60, 1));
     load["resources"]["requests"] = json!({"cpu": "100m"});
-    cluster.run(&cluster.pod("job", load));
+    cluster.run_steered(&cluster.pod("job", load));
     cluster.script("signal kube-apiserver STOP").succeeds();
     let outcome = std::panic::catch_unwind(|| {
         cluster.script(&format!("exec kill -KILL {}", agent_pid(cluster))).succeeds();
@@ -158,19 +158,30 @@ pub fn an_agent_comes_back_on_a_read_only_disk(cluster: &Cluster) {
     let config = format!("kubernetes = {{enabled = true, kubelet_dir = '{at}'}}");
     fs::write(dir.path().join("config"), config).unwrap();
     let agent = format!(
-        "RATION_NODE_NAME=other timeout 2 {} agent --config {at}/config --socket {at}/socket --state-dir {at}/state",
+        "RATION_NODE_NAME=other {} agent --config {at}/config --socket {at}/socket --state-dir {at}/state",
         built("ration").display()
     );
+    // Each agent must still answer once it has got this far.
+    let ask = format!("{} get nodes --server {at}/socket", built("ration").display());
+    let run_until = |test: String| {
+        let wait = format!("timeout 30 sh -c 'until {test}; do sleep 0.1; done' && {ask}");
+        format!(
+            "{agent} 2>{at}/log & {wait}; answered=$?; kill $!; wait; [ $answered = 0 ] || exit 1"
+        )
+    };
     let script = format!(
-        "mkdir {at}/state; mount -t tmpfs tmpfs {at}/state; {agent}; mount -o remount,ro {at}/state; {agent}"
+        "mkdir {at}/state; mount -t tmpfs tmpfs {at}/state; {}; mount -o remount,ro {at}/state; rm {at}/log; {}",
+        run_until(format!("[ -e {at}/state/shim/no-gpu/terms ]")),
+        run_until(format!("grep -qs \"already there\" {at}/log"))
     );
     let output = cluster.script("exec unshare --mount sh -c").arg(script).output().unwrap();
-    let log = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.code() == Some(124) && log.contains("already there"), "{log}");
+    let log = fs::read_to_string(dir.path().join("log")).unwrap();
+    assert!(output.status.success() && log.contains("already there"), "{output:?} {log}");
 }
 
 pub fn an_upgrade_rests_pods_and_an_uninstall_frees_them(cluster: &Cluster) {
-    cluster.run(&cluster.pod("gpu", cluster.load("queue --seconds 600", with_slots(60, 1))));
+    cluster
+        .run_steered(&cluster.pod("gpu", cluster.load("queue --seconds 600", with_slots(60, 1))));
     cluster.run(&cluster.pod("idle", shell(IDLE, tokens(45))));
     cluster.run(&cluster.pod("unclaimed", shell(IDLE, json!({"ration.dev/gpu-slot": 1}))));
     let is_held = || {

@@ -9,7 +9,7 @@ use ration_e2e::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
-use crate::collector::{COLLECTORS, laptop};
+use crate::collector::{COLLECTORS, call, laptop};
 use crate::replicas::{notes, scrape};
 
 /// Each node's name, cores, cores in use and GiB of memory available. The scheduler's own spreading
@@ -36,6 +36,7 @@ fn start_scheduler(cluster: &Cluster) {
     let aliases = json!([{"ip": ip, "hostnames": ["ration-extender.ration.svc"]}]);
     let patch = json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}, "template": {"spec": {"hostAliases": aliases}}}});
     cluster.patch("-n ration deployment ration-scheduler", patch);
+    cluster.kubectl("-n ration rollout status deployment/ration-scheduler --timeout 90s");
 }
 
 /// Creates a node, and reports for it to each replica until what is returned is dropped.
@@ -101,9 +102,13 @@ pub fn the_scheduler_consults_the_extender_and_does_without_it(cluster: &Cluster
     let ca = cluster.get("-n ration configmap ration-ca")["data"]["ca.crt"].clone();
     fs::write(cluster.dir.path().join("collector-ca"), ca.as_str().unwrap()).unwrap();
     let reporters = NODES.map(|node| make_up(cluster, node));
-    let place = || laptop(cluster, "admin", "place --tokens 50 -o json").succeeds();
-    wait_for(20.0, "the nodes are ranked", || place().contains("\"small\""));
-    sleep(1.0);
+    let reader = cluster.kubectl("create token ration-reader -n ration --audience ration.dev");
+    wait_for(20.0, "each replica ranks every node", || {
+        let answers = call(cluster, &reader, "PlacementService/RankNodes", &json!({"tokens": 50}));
+        let has_all =
+            |answer: &String| NODES.iter().all(|node| answer.contains(&format!("{:?}", node.0)));
+        answers.len() == 2 && answers.iter().all(has_all)
+    });
 
     let all = NODES.map(|(name, ..)| name);
     submit(cluster, "advised", "ration", &all);

@@ -51,6 +51,7 @@ fn a_new_collector_has_the_whole_picture_and_steering_never_noticed() {
 
     agent.ration("resume job").succeeds();
     wait_for(5.0, "steering", || group.has_saved(55.0));
+    wait_for(5.0, "its income", || agent.number("ended", "/earned_tokens") > 36.0);
     drop(ended);
     // Long enough for the agent's wait between attempts to reach its longest.
     sleep(8.0);

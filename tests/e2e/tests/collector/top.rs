@@ -30,12 +30,17 @@ impl Terminal {
     /// Presses the keys, and returns the screen once `text` is on it.
     #[track_caller]
     fn press(&self, keys: &str, text: &str) -> String {
+        self.press_until(keys, text, |screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    fn press_until(&self, keys: &str, what: &str, is_done: impl Fn(&str) -> bool) -> String {
         self.tmux(&format!("send-keys {keys}")).succeeds();
         let mut screen = String::new();
         let shown = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            wait_for(10.0, text, || {
+            wait_for(10.0, what, || {
                 screen = self.tmux("capture-pane -p").succeeds();
-                screen.contains(text)
+                is_done(&screen)
             });
         }));
         println!("{screen}");
@@ -71,9 +76,10 @@ async fn top_shows_sorts_filters_and_explains() {
     assert!(screen.contains("\\u{1b}") && !screen.contains("spinner"));
     assert!(screen.lines().nth(1).unwrap().ends_with("HELD STATE"));
     assert!(terminal.press("End", "spinner").contains(" steered\n"));
-    terminal.press("Enter", "tokens do not buy");
-    terminal.press("Escape", "/ filter");
-    sleep(0.2);
+    assert!(terminal.press("Enter", "tokens do not buy").contains(" spinner on real-node "));
+    // A key that followed before this was read would be taken for Alt and that key.
+    terminal
+        .press_until("Escape", "no details", |screen| !screen.contains(" spinner on real-node "));
     let sorted = terminal.press("s s s Home", "by throttling");
     assert!(sorted.lines().nth(3).unwrap().contains("spinner"));
     assert!(!terminal.press("/ real Enter", "Filter: real").contains("gpu-node"));

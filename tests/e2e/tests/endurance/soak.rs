@@ -41,6 +41,9 @@ fn memory_descriptors_and_series_stay_flat() {
         wait_for(10.0, "all are gone", || {
             api.list().is_empty() && collector.get("pods").is_empty()
         });
+        // The answer comes after the files of every pod that has gone are closed.
+        let all = RemovePodsRequest { name: String::new(), all: true };
+        api.call(api.agent().remove_pods(all)).unwrap();
         sleep(0.5);
         let descriptors = fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count();
         let series = [&metrics, &collector.address].map(|address| {
