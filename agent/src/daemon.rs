@@ -38,7 +38,7 @@ pub fn serve(config: Config, load: Load) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let hangup = signal(SignalKind::hangup()).map_err(failed)?;
-        let handle = runtime::start(config, Some(store))?;
+        let handle = runtime::start(config, store)?;
         let served = tokio::select! {
             result = run(&handle, listener) => result,
             result = keep_reloading(&handle, hangup, load) => result,

@@ -17,8 +17,8 @@ mod runtime;
 mod sources;
 
 pub use api::recording::Recording;
-pub use api::{Standalone, resolve_terms};
-pub use config::{Config, DEFAULT_SOCKET, EXAMPLE_CONFIG};
+pub use api::{Standalone, free_all_offline, resolve_terms};
+pub use config::{Config, DEFAULT_SOCKET, EXAMPLE_CONFIG, parse_size};
 pub use daemon::serve;
 pub use host::cgroup::{describe_cgroups, probe_cgroup};
 pub use host::gpu::{describe_gpus, install_file, loadable_temp_dir};

@@ -14,6 +14,8 @@ use crate::{bucket, lock};
 
 /// Queued work cannot be called back, so a stream takes no more while it has this much.
 const QUEUE_TIME: u64 = 10 * MS;
+/// The same for a borrower, whose work a payer may find in its way.
+const LENT_QUEUE_TIME: u64 = MS;
 const QUEUE_SPANS: usize = 256;
 /// A full stream is left to drain for this long.
 const QUEUE_NAP: u64 = 4 * MS;
@@ -95,8 +97,9 @@ fn examine(gpu: &Gpu, queue: &mut Queue, view: &View<'_>, lane: LaneId) -> Optio
             view.now.saturating_add(view.limit().time_to_earn(level.unsigned_abs())),
         ));
     }
+    let room = if view.borrows() { LENT_QUEUE_TIME } else { QUEUE_TIME };
     if let Some(lane) = queue.lanes.get(&lane)
-        && (lane.remaining(view.now) >= QUEUE_TIME
+        && (lane.remaining(view.now) >= room
             || lane.spans.len() >= QUEUE_SPANS
             || lane.spans.back().is_some_and(|span| span.estimate.is_none()))
     {
@@ -170,10 +173,13 @@ fn enter(
                 lane.spans.len() < QUEUE_SPANS
                     && lane.spans.back().is_some_and(|s| s.estimate.is_some())
             };
-            if queue.lanes.get(&lane).is_some_and(known) {
-                QUEUE_NAP
-            } else {
-                backoff.min(QUEUE_NAP)
+            match queue.lanes.get(&lane).filter(|lane| known(lane)) {
+                Some(lane) if view.borrows() => lane
+                    .remaining(view.now)
+                    .saturating_sub(LENT_QUEUE_TIME / 2)
+                    .clamp(FIRST_NAP, QUEUE_NAP),
+                Some(_) => QUEUE_NAP,
+                None => backoff.min(QUEUE_NAP),
             }
         }
     };

@@ -147,6 +147,7 @@ fn timed(launch: Launch, call: &dyn Fn() -> Status) -> Status {
     };
     let run = queue.collect_run(&gpu.tally, before);
     let known = estimate.map(|estimate| estimate.nanos);
+    let is_beside_borrower = known.is_some() && view.is_beside_borrower();
     let prepaid = (known.unwrap_or(0) + run.nanos).min(MOST_PREPAID);
     bucket::debit(&view, prepaid);
     let unknown = match admission {
@@ -165,6 +166,7 @@ fn timed(launch: Launch, call: &dyn Fn() -> Status) -> Status {
             run,
             submitted,
             progress: Progress::Queued(before),
+            is_beside_borrower,
         },
     );
     gpu.tally.count_timed();

@@ -104,6 +104,7 @@ impl Pod {
             SOCKET.store(-1, Relaxed);
         }
         let link = if let Some(link) = self.attach(patience) {
+            old.inspect(|old| link.usage().carry_on_from(old.usage()));
             self.connected.store(true, Relaxed);
             Some(Arc::new(link))
         } else if std::fs::metadata(self.dir.join(TERMS_FILE))

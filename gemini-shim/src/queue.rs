@@ -84,7 +84,9 @@ impl Queue {
 
     pub fn claim(&mut self, view: &View<'_>) {
         (self.claimed, self.active_at) = (true, view.now);
-        view.process.working_at.store(view.now, SeqCst);
+        if view.process.working_at.swap(view.now, SeqCst) == 0 && view.lease() == Lease::Contended {
+            view.link.nudge();
+        }
     }
 
     pub fn collect_run(&mut self, tally: &Tally, now: u64) -> Run {

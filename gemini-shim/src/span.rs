@@ -11,6 +11,10 @@ use crate::view::View;
 
 /// If the host takes longer than this over a launch, something has held its thread up.
 const BRISK: u64 = 100 * US;
+/// The most of a borrower's time that a span is taken to have met, and that it is taken to have waited
+/// for before its first time slice.
+const MOST_LENT: u64 = 100 * MS;
+const SLICE: u64 = 2 * MS;
 
 /// A context's spare events, and the tie between its timestamps and the host's clock.
 #[derive(Default)]
@@ -91,6 +95,8 @@ pub struct Span {
     /// From before the first event was recorded until after the second.
     pub submitted: Range<u64>,
     pub progress: Progress,
+    /// Whether its events may take in a borrower's time slices.
+    pub is_beside_borrower: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -165,12 +171,15 @@ impl Span {
         let measured = match elapsed(self.events[0], self.events[1]) {
             Ok(nanos) => nanos.max(0).cast_unsigned(),
             Err(NOT_READY) => {
-                bucket::bill(view, busy.mark(billed_to..view.now), &mut self.prepaid);
-                self.progress = Progress::Running { start, billed_to: billed_to.max(view.now) };
+                let until = view.now - self.lent(view.now.saturating_sub(start));
+                bucket::bill(view, busy.mark(billed_to..until), &mut self.prepaid);
+                self.progress = Progress::Running { start, billed_to: billed_to.max(until) };
                 return Err(NOT_READY);
             }
             Err(fault) => return Err(fault),
         };
+        let lent = self.lent(measured);
+        let measured = measured - lent;
         let end = start.saturating_add(measured);
         let certain = start.max(self.submitted.end).min(end);
         let (length, lesson) = judge(measured, certain - start, self.estimate);
@@ -191,7 +200,14 @@ impl Span {
         if let Some(lesson) = lesson {
             self.keys.into_iter().for_each(|key| table.learn(key, lesson));
         }
-        Ok(Finished { end, length })
+        Ok(Finished { end: end + lent, length })
+    }
+
+    /// How much of a `measured` time was a borrower's: what is beyond the estimate, as far as the driver's
+    /// time-slicing explains that.
+    fn lent(&self, measured: u64) -> u64 {
+        let Some(usual) = self.estimate.filter(|_| self.is_beside_borrower) else { return 0 };
+        measured.saturating_sub(usual.nanos).min(measured / 2 + SLICE).min(MOST_LENT)
     }
 
     /// Bills by the estimate what can no longer be timed.

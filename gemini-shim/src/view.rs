@@ -31,6 +31,14 @@ impl<'a> View<'a> {
         if self.steered { self.terms.limit() } else { self.terms.resting() }
     }
 
+    pub fn borrows(&self) -> bool {
+        self.steered && self.link.control().borrows()
+    }
+
+    pub fn is_beside_borrower(&self) -> bool {
+        self.steered && self.link.control().is_beside_borrower()
+    }
+
     /// With no agent there are no turns. Pods are then overcharged when they overlap, which is the safe side.
     pub fn lease(&self) -> Lease {
         if self.steered { self.terms.lease() } else { Lease::Standing }

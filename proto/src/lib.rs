@@ -14,6 +14,16 @@ pub mod v1 {
                 format!("{}/{}", self.namespace, self.name)
             }
         }
+
+        /// What `owner`'s pod is called if another user has one of that `name`.
+        pub fn namesake(name: &str, owner: &str) -> String {
+            format!("{name}@{owner}")
+        }
+
+        /// Cuts the command down to its program, since arguments can hold secrets.
+        pub fn hide_arguments(&mut self) {
+            self.command.truncate(self.command.find(' ').unwrap_or(self.command.len()));
+        }
     }
 
     /// The encoded descriptors, for server reflection.

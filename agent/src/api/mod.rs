@@ -2,6 +2,7 @@
 //! `ration.v1`'s types named.
 
 mod calls;
+mod jobs;
 pub(crate) mod metrics;
 pub(crate) mod recording;
 mod requests;
@@ -9,7 +10,8 @@ pub(crate) mod service;
 pub(crate) mod socket;
 mod standalone;
 pub(crate) mod uplink;
+mod usage;
 mod view;
 
 pub use requests::resolve_terms;
-pub use standalone::Standalone;
+pub use standalone::{Standalone, free_all_offline};

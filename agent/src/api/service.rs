@@ -14,8 +14,9 @@ use tonic::codegen::http::{Extensions, HeaderMap};
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status};
 
-use super::{calls, view};
-use crate::model::{self, Error, ErrorKind, Notice};
+use super::{calls, jobs, usage, view};
+use crate::host::users;
+use crate::model::{self, Asker, Error, ErrorKind, Notice, User};
 use crate::runtime::Handle;
 use crate::sources::local::Caller;
 
@@ -84,6 +85,16 @@ impl Service {
         Ok(Response::new(answer.await?))
     }
 
+    /// With no user, for root, or for whoever a collector has let through.
+    pub(super) async fn change_for(
+        &self,
+        user: Option<User>,
+        command: api::Command,
+    ) -> Result<api::Pod, Status> {
+        let asker = user.map_or(Asker::Operator(command.who.clone()), Asker::User);
+        Ok(self.handle.blocking(move |handle| calls::change(handle, &command, asker)).await?)
+    }
+
     pub(super) async fn view(&self) -> Result<NodeView, Status> {
         Ok(self.handle.blocking(view::node).await?)
     }
@@ -101,19 +112,26 @@ impl Fleet for Service {
             return gate.check(headers, connection, action).await;
         }
         let caller = caller(connection)?;
-        Ok(Identity {
-            name: format!("uid {}", caller.uid),
-            node: None,
-            may_force: caller.is_operator(),
-        })
+        // A user database on the network can be slow.
+        let name = self.handle.blocking(move |_| Ok(users::user(caller.uid).name)).await?;
+        Ok(Identity { name, node: None, may_force: caller.is_operator(), uid: Some(caller.uid) })
     }
 
     async fn nodes(&self) -> Result<Vec<NodeView>, Status> {
         Ok(vec![self.view().await?])
     }
 
-    async fn change(&self, _node: &str, command: api::Command) -> Result<api::Pod, Status> {
-        Ok(self.handle.blocking(move |handle| calls::change(handle, &command)).await?)
+    async fn change(
+        &self,
+        _node: &str,
+        command: api::Command,
+        caller: &Identity,
+    ) -> Result<api::Pod, Status> {
+        let user = caller
+            .uid
+            .filter(|_| !caller.may_force)
+            .map(|uid| User { uid, name: caller.name.clone() });
+        self.change_for(user, command).await
     }
 
     async fn follow(&self, pod: &api::Pod) {
@@ -131,7 +149,35 @@ impl AgentService for Service {
         &self,
         request: Request<api::StartPodRequest>,
     ) -> Answer<api::StartPodResponse> {
-        self.answer(request, calls::start).await
+        self.answer(request, jobs::start).await
+    }
+
+    async fn finish_pod(
+        &self,
+        request: Request<api::FinishPodRequest>,
+    ) -> Answer<api::FinishPodResponse> {
+        self.answer(request, jobs::finish).await
+    }
+
+    async fn start_login(
+        &self,
+        request: Request<api::StartLoginRequest>,
+    ) -> Answer<api::StartPodResponse> {
+        self.answer(request, jobs::log_in).await
+    }
+
+    async fn get_usage(
+        &self,
+        request: Request<api::GetUsageRequest>,
+    ) -> Answer<api::GetUsageResponse> {
+        self.answer(request, usage::totals).await
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<api::ListJobsRequest>,
+    ) -> Answer<api::ListJobsResponse> {
+        self.answer(request, usage::jobs).await
     }
 
     async fn remove_pods(

@@ -1,34 +1,47 @@
-//! An agent inside `ration run`.
+//! An agent inside a command: `ration run` with no agent to ask, and the off switch.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ration_proto::v1;
 use tempfile::TempDir;
 
-use super::calls;
 use super::view::Viewer;
+use super::{calls, jobs};
 use crate::config::Config;
 use crate::host::gpu::loadable_temp_dir;
-use crate::model::Result;
+use crate::host::now;
+use crate::host::state::Store;
+use crate::model::{ErrorKind, OnFile, Result, State};
 use crate::runtime::{self, Handle};
 use crate::sources::local::Caller;
+
+/// How often an heir looks whether its pods have ended.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// An agent for this process alone, which stores nothing. Its methods block.
 pub struct Standalone {
     handle: Handle,
-    /// Holds the shim's files.
-    _scratch: TempDir,
+    /// Holds the shim's files, until it is left to an heir.
+    scratch: Option<TempDir>,
+}
+
+fn resume(scratch: &Path, state: State) -> Result<Handle> {
+    let mut config = Config::default();
+    config.shim.install_dir = Some(scratch.to_owned());
+    runtime::resume(config, state, None)
 }
 
 impl Standalone {
     /// Starts steering, with the default settings and no pod.
     pub fn start() -> Result<Self> {
-        let (scratch, mut config) = (loadable_temp_dir()?, Config::default());
-        config.shim.install_dir = Some(scratch.path().to_owned());
-        Ok(Self { handle: runtime::start(config, None)?, _scratch: scratch })
+        let scratch = loadable_temp_dir()?;
+        Ok(Self { handle: resume(scratch.path(), State::default())?, scratch: Some(scratch) })
     }
 
     /// Moves a child of this process into a new cgroup, and steers that.
     pub fn start_pod(&self, request: &v1::StartPodRequest) -> Result<v1::StartPodResponse> {
-        calls::start(&self.handle, request, Caller::myself())
+        jobs::start(&self.handle, request, Caller::myself())
     }
 
     /// One pod. It is read at the next tick, so a caller who keeps asking sees every one.
@@ -36,9 +49,30 @@ impl Standalone {
         Ok(Viewer::of(&self.handle).pod(&self.handle.pod(name)?))
     }
 
-    /// Frees one pod, or all of them.
-    pub fn remove(&self, request: &v1::RemovePodsRequest) -> Result<v1::RemovePodsResponse> {
-        calls::remove(&self.handle, request, Caller::myself())
+    /// Says how a pod's command has ended.
+    pub fn finish(&self, request: &v1::FinishPodRequest) -> Result<v1::FinishPodResponse> {
+        jobs::finish(&self.handle, request, Caller::myself())
+    }
+
+    /// Stops, and leaves its pods in a directory for [`Self::inherit`].
+    pub fn bequeath(mut self) -> Result<PathBuf> {
+        let scratch = self.handle.config().shim_dir();
+        Store::open(&scratch)?.save(self.handle.state()?)?;
+        Ok(self.scratch.take().map_or(scratch, TempDir::keep))
+    }
+
+    /// Steers those pods until the last has ended, and removes the directory.
+    pub fn inherit(scratch: &Path) -> Result<()> {
+        let state = Store::open(scratch)?.load(now())?;
+        if state.pods.is_empty() {
+            return Err(ErrorKind::Invalid.because(format!("{} holds no pod", scratch.display())));
+        }
+        let handle = resume(scratch, state)?;
+        while !handle.look()?.node.pods.is_empty() {
+            std::thread::sleep(LOOK_EVERY);
+        }
+        handle.stop()?;
+        std::fs::remove_dir_all(scratch).on("remove", scratch)
     }
 }
 
@@ -46,4 +80,14 @@ impl Drop for Standalone {
     fn drop(&mut self) {
         let _ = self.handle.stop();
     }
+}
+
+/// Frees every pod in a state directory that no agent is using.
+pub fn free_all_offline(state_dir: &Path) -> Result<v1::RemovePodsResponse> {
+    std::fs::metadata(state_dir).on("find the agent's state in", state_dir)?;
+    let handle = runtime::start(Config::stand_in(state_dir), Store::open(state_dir)?)?;
+    let all = v1::RemovePodsRequest { name: String::new(), all: true };
+    let removed = calls::remove(&handle, &all, Caller::myself());
+    let _ = handle.stop();
+    removed
 }

@@ -4,17 +4,20 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use ration_api::NodeView;
-use ration_policy::{CPU_LANE, Lane, Mode, Packing, Percent, Reason, TokenRate};
+use ration_policy::{CPU_LANE, Lane, Mode, Packing, Percent, Reason};
 use ration_proto::v1;
 
 use crate::host::{cgroup, load};
-use crate::model::{Device, GpuSource, Meter, PodView, Problem, Result, Snapshot};
+use crate::model::{
+    Account, Device, GpuSource, Meter, Outsider, PodView, Problem, Result, Snapshot,
+};
 use crate::runtime::{Handle, Overview};
 
 /// What it takes to know of the node to show its pods.
 pub(super) struct Viewer<'a> {
     node: &'a str,
     gpus: Vec<Device>,
+    outsiders: Vec<Outsider>,
     slots_per_gpu: u32,
 }
 
@@ -33,11 +36,7 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
         cpu_percent: node.cpu.0,
         gpus: gpus(handle, &node),
         tokens: node.tokens.0,
-        reserved_tokens: node
-            .pods
-            .iter()
-            .fold(TokenRate::ZERO, |sum, pod| sum + pod.spec.booked())
-            .0,
+        reserved_tokens: node.booked.0,
         pods: node.pods.len().try_into().unwrap_or(u32::MAX),
         observe_only: config.observe,
         agent_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -50,6 +49,8 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
         cpu_price: config.prices().cpu().0,
         gpu_price: config.prices().gpu().0,
         spreads_slots: config.node.gpu_packing == Packing::Spread,
+        outside_cpu_percent: node.outside_cpu.0.round(),
+        accounts: node.accounts.iter().map(|it| account(it, &node, handle.node_name())).collect(),
     };
     let pods = node.pods.iter().map(|pod| v1::Pod {
         memory_bytes: cgroup::working_set(pod.spec.cgroup.dir()),
@@ -73,10 +74,42 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
     })
 }
 
+fn account(Account { name, purse }: &Account, node: &Snapshot, node_name: &str) -> v1::Account {
+    let pods = node.pods.iter().filter(|pod| pod.spec.account() == Some(name));
+    let lanes = || pods.clone().flat_map(|pod| &pod.steering).flat_map(|it| &it.resources);
+    let usage = |is_cpu: bool| {
+        let chosen = lanes().filter(|(meter, _)| (meter.id == Meter::CPU) == is_cpu);
+        tidy(chosen.map(|(_, lane)| lane.usage()).sum())
+    };
+    v1::Account {
+        name: name.clone(),
+        node: node_name.to_owned(),
+        tokens: purse.income.0,
+        queue_tokens: purse.queue.0,
+        bank_tokens: purse.bank.0,
+        pods: pods.clone().count().try_into().unwrap_or(u32::MAX),
+        cpu_usage_percent: usage(true),
+        gpu_usage_percent: usage(false),
+        borrowing: lanes().any(|(_, lane)| lane.is_lent()),
+    }
+}
+
+/// An average that decays for ever would show as 1e-40, not as 0. Adding zero turns −0 into 0.
+fn tidy(Percent(percent): Percent) -> f64 {
+    (percent * 1000.0).round() / 1000.0 + 0.0
+}
+
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a small count")]
 fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
     let config = handle.config();
     let ids: BTreeSet<&String> = node.gpus.iter().map(|gpu| &gpu.uuid).chain(&node.sold).collect();
+    let outside = |it: &Outsider| v1::OutsideProcess {
+        pid: it.pid,
+        user: it.user.clone(),
+        program: it.program.clone(),
+        usage_percent: tidy(it.usage),
+        memory_bytes: it.memory_bytes,
+    };
     let describe = |id: &String| {
         let (device, load) = (node.gpus.iter().find(|gpu| gpu.uuid == *id), handle.gpus().load(id));
         let sold = node.sold.contains(id);
@@ -91,6 +124,9 @@ fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
             memory_free_bytes: load.map(|load| load.memory_free_bytes),
             slots,
             free_slots: (f64::from(slots) * (1.0 - held)).round() as u32,
+            index: device.map(|device| device.index),
+            booked_memory_bytes: node.booked_memory.get(id).copied().unwrap_or(0),
+            outside: node.outsiders.iter().filter(|it| it.gpu == *id).map(outside).collect(),
         }
     };
     ids.into_iter().map(describe).collect()
@@ -99,7 +135,14 @@ fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
 impl<'a> Viewer<'a> {
     pub(super) fn of(handle: &'a Handle) -> Self {
         let slots_per_gpu = handle.config().node.gpu_slots;
-        Self { node: handle.node_name(), gpus: handle.gpus().devices(), slots_per_gpu }
+        let (gpus, outsiders) = (handle.gpus().devices(), handle.gpus().outsiders());
+        Self { node: handle.node_name(), gpus, outsiders, slots_per_gpu }
+    }
+
+    fn gpu(&self, gpu: &(Meter, Lane), backend: &str) -> v1::Resource {
+        let outside = self.outsiders.iter().filter(|it| it.gpu == gpu.0.id).map(|it| it.usage);
+        let index = self.gpus.iter().find(|device| device.uuid == gpu.0.id).map(|it| it.index);
+        v1::Resource { index, ..resource(gpu, backend, outside.sum()) }
     }
 
     fn needed_slots(&self, gpu: &Meter) -> u32 {
@@ -111,9 +154,10 @@ impl<'a> Viewer<'a> {
 
     pub(super) fn pod(
         &self,
-        PodView { spec, ledger, age, problems, steering, .. }: &PodView,
+        PodView { spec, ledger, age, held_back, purse, problems, steering, .. }: &PodView,
     ) -> v1::Pod {
-        let (namespace, name) = spec.name.split_once('/').unwrap_or(("", &spec.name));
+        let (namespace, name) = spec.split_name();
+        let (job, shared) = (&spec.job, purse.filter(|_| !spec.has_own_income()));
         let waiting = v1::Pod {
             name: name.to_owned(),
             namespace: namespace.to_owned(),
@@ -122,14 +166,26 @@ impl<'a> Viewer<'a> {
             original_reservation: spec.terms.reservation.get(),
             policy: spec.terms.policy.name().to_owned(),
             state: "waiting".to_owned(),
-            queue_tokens: ledger.queue.0,
+            queue_tokens: shared.map_or(ledger.queue, |purse| purse.queue).0,
             bank_tokens: spec.terms_in_force().bank_tokens().0,
             earned_tokens: ledger.earned.0,
             paid_tokens: ledger.paid.0,
             used_tokens: ledger.used.0,
             age_seconds: age.as_secs_f64(),
             cgroup: spec.cgroup.dir().display().to_string(),
-            labels: spec.kubernetes().map(|pod| pod.labels.clone()).unwrap_or_default(),
+            labels: spec.labels().clone(),
+            owner: job.owner.name.clone(),
+            account: spec.account().unwrap_or_default().to_owned(),
+            account_tokens: purse.unwrap_or_default().income.0,
+            account_queue_tokens: purse.unwrap_or_default().queue.0,
+            command: job.command.clone(),
+            pid: job.pid,
+            borrow: spec.terms.borrow,
+            borrowed_tokens: ledger.borrowed.0,
+            held_back_seconds: held_back.as_secs_f64(),
+            last_change: spec.changes.last.clone(),
+            start_time_unix_seconds: job.start().as_secs_f64(),
+            exit_status: job.exit_status,
             ..v1::Pod::default()
         };
         let Some(steering) = steering else { return waiting };
@@ -148,8 +204,9 @@ impl<'a> Viewer<'a> {
                 Mode::Observed => "observed",
             }
             .to_owned(),
-            cpu: Some(resource(&steering.resources[CPU_LANE], cpu_backend)),
-            gpus: gpus.iter().map(|gpu| resource(gpu, gpu_backend)).collect(),
+            cpu: Some(resource(&steering.resources[CPU_LANE], cpu_backend, steering.outside_cpu)),
+            cpu_weight: steering.weight,
+            gpus: gpus.iter().map(|gpu| self.gpu(gpu, gpu_backend)).collect(),
             writes: steering.writes.done,
             repairs: steering.writes.repairs,
             failed_writes: steering.writes.failed,
@@ -163,9 +220,7 @@ impl<'a> Viewer<'a> {
     }
 }
 
-fn resource((meter, lane): &(Meter, Lane), backend: &str) -> v1::Resource {
-    // An average that decays for ever would show as 1e-40, not as 0.
-    let tidy = |Percent(percent)| (percent * 1000.0).round() / 1000.0;
+fn resource((meter, lane): &(Meter, Lane), backend: &str, outside: Percent) -> v1::Resource {
     v1::Resource {
         id: meter.id.clone(),
         backend: backend.to_owned(),
@@ -180,6 +235,9 @@ fn resource((meter, lane): &(Meter, Lane), backend: &str) -> v1::Resource {
         throttled_seconds: meter.throttled.last().map(|_| meter.throttled.sum().as_secs_f64()),
         memory_bytes: meter.memory_bytes,
         memory_cap_bytes: meter.memory_cap_bytes,
+        borrowed_seconds: (meter.borrowed_before + lane.borrowed()).as_secs_f64(),
+        index: None,
+        outside_percent: outside.0.round() + 0.0,
         reason: match lane.reason() {
             Reason::Resting => "resting",
             Reason::Open => "open",
@@ -191,6 +249,7 @@ fn resource((meter, lane): &(Meter, Lane), backend: &str) -> v1::Resource {
             Reason::NodeShare => "node-share",
             Reason::Policy => "policy",
             Reason::Unenforced => "unenforced",
+            Reason::Borrowed => "borrowed",
         }
         .to_owned(),
     }

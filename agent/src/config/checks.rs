@@ -12,7 +12,7 @@ use crate::model::{ErrorKind, Result, check_name};
 
 impl Config {
     /// Each value that is out of range, by its key.
-    pub(super) fn mistakes(&self) -> Vec<(&'static str, String)> {
+    pub(super) fn mistakes(&self) -> Vec<(String, String)> {
         let NodeConfig { reserved_cores, overcommit, gpu_slots, .. } = self.node;
         let (ms, cores) =
             (Duration::from_millis, self.node.cores.unwrap_or_else(Self::usable_cores));
@@ -57,18 +57,34 @@ impl Config {
             ("node.overcommit", outside(overcommit, 0.01, 100.0)),
             ("node.gpu_slots", outside(gpu_slots, 1, 100)),
             ("shim.lease", outside(self.shim.lease, ms(1), ms(1000))),
+            ("ledger.keep", outside(self.ledger.keep, ms(86_400_000), ms(36_500 * 86_400_000))),
             ("prices.cpu", price(self.prices.cpu, 1.0)),
             ("prices.gpu", price(1.0, self.prices.gpu)),
             ("defaults.bank", defaults(Defaults { bank, ..Defaults::default() })),
+            ("defaults.tokens", above(self.defaults.tokens, self.allow.tokens, "allow.tokens")),
+            (
+                "defaults.gpu_memory",
+                above(self.defaults.gpu_memory, self.allow.gpu_memory, "allow.gpu_memory"),
+            ),
             ("defaults.cpu_floor", defaults(Defaults { cpu_floor, ..Defaults::default() })),
             ("defaults.gpu_floor", defaults(Defaults { gpu_floor, ..Defaults::default() })),
         ];
         let found = found.into_iter().filter_map(|(key, mistake)| Some((key, mistake?)));
+        let accounts = self.accounts.iter().flat_map(|(name, account)| {
+            let mistakes = account.mistakes(name).into_iter();
+            mistakes.map(move |(key, mistake)| (format!("accounts.{name}{key}"), mistake))
+        });
         found
             .chain(self.collector.mistakes())
             .chain(self.metrics.mistake(self.kubernetes.enabled))
+            .map(|(key, mistake)| (key.to_owned(), mistake))
+            .chain(accounts)
             .collect()
     }
+}
+
+fn above<T: PartialOrd>(default: Option<T>, most: Option<T>, key: &str) -> Option<String> {
+    (default? > most?).then(|| format!("is more than {key}"))
 }
 
 fn outside<T: PartialOrd + std::fmt::Debug>(value: T, least: T, most: T) -> Option<String> {

@@ -1,23 +1,30 @@
 //! The agent's settings. `example.toml` describes each.
 
+mod accounts;
 mod checks;
 mod kubernetes;
 mod network;
 mod sources;
 mod terms;
+mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, SysconfVar, sysconf};
-use ration_policy::{Bounds, Packing, Percent, PolicyKind, Price, Prices, Terms, parse_time};
-use serde::{Deserialize, Deserializer, de};
+use ration_policy::{Bounds, Packing, Percent, PolicyKind, Price, Prices, Reservation, Terms};
+use serde::Deserialize;
 
+use self::accounts::AccountConfig;
+pub(crate) use self::accounts::user_id;
 pub(crate) use self::checks::group_id;
 pub(crate) use self::kubernetes::{Injection, KubernetesConfig};
 pub(crate) use self::network::{CollectorConfig, MetricsConfig};
 pub(crate) use self::terms::AskedTerms;
+pub use self::values::parse_size;
+use self::values::{size, time};
 use crate::model::{ErrorKind, Result};
 
 /// Where the agent listens unless told otherwise.
@@ -44,10 +51,14 @@ pub struct Config {
     prices: PriceConfig,
     pub(crate) defaults: Defaults,
     pub(crate) allow: Allow,
+    accounts: BTreeMap<String, AccountConfig>,
+    pub(crate) ledger: LedgerConfig,
     pub(crate) shim: ShimConfig,
     pub(crate) kubernetes: KubernetesConfig,
     pub(crate) collector: CollectorConfig,
     pub(crate) metrics: MetricsConfig,
+    #[serde(skip)]
+    pub(crate) is_stand_in: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -76,6 +87,10 @@ pub(crate) struct Defaults {
     bank: Duration,
     cpu_floor: f64,
     gpu_floor: f64,
+    borrow: bool,
+    pub(crate) tokens: Option<Reservation>,
+    #[serde(deserialize_with = "size")]
+    gpu_memory: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -86,6 +101,28 @@ pub(crate) struct Allow {
     pub(crate) pause: bool,
     #[serde(deserialize_with = "time")]
     pub(crate) bank: Option<Duration>,
+    borrow: bool,
+    pub(crate) no_shim: bool,
+    pub(crate) others_pods: bool,
+    tokens: Option<Reservation>,
+    #[serde(deserialize_with = "size")]
+    gpu_memory: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LedgerConfig {
+    #[serde(deserialize_with = "time")]
+    pub(crate) keep: Duration,
+    /// In bytes.
+    #[serde(deserialize_with = "size")]
+    pub(crate) size: u64,
+}
+
+impl Default for LedgerConfig {
+    fn default() -> Self {
+        Self { keep: Duration::from_secs(400 * 86_400), size: 1 << 30 }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -99,7 +136,10 @@ pub(crate) struct ShimConfig {
 
 impl Default for Allow {
     fn default() -> Self {
-        Self { kuscale: false, full_queue: false, pause: true, bank: None }
+        let (kuscale, full_queue, bank, borrow, others_pods, tokens, gpu_memory) =
+            Default::default();
+        let (pause, no_shim) = (true, true);
+        Self { kuscale, full_queue, pause, bank, borrow, no_shim, others_pods, tokens, gpu_memory }
     }
 }
 
@@ -126,10 +166,13 @@ impl Default for Config {
             prices: PriceConfig::default(),
             defaults: Defaults::default(),
             allow: Allow::default(),
+            accounts: BTreeMap::new(),
+            ledger: LedgerConfig::default(),
             shim: ShimConfig::default(),
             kubernetes: KubernetesConfig::default(),
             collector: CollectorConfig::default(),
             metrics: MetricsConfig::default(),
+            is_stand_in: false,
         }
     }
 }
@@ -161,8 +204,15 @@ impl Default for Defaults {
             bank: Terms::BANK,
             cpu_floor: floor,
             gpu_floor: floor,
+            borrow: false,
+            tokens: None,
+            gpu_memory: None,
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
 }
 
 impl Config {
@@ -174,8 +224,20 @@ impl Config {
     ) -> std::result::Result<Self, Vec<String>> {
         let text = path.map(sources::read).transpose().map_err(|why| vec![why])?;
         let file = path.map(|path| path.display().to_string()).unwrap_or_default();
-        let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         sources::combine(&file, &text.unwrap_or_default(), variable, flags)
+    }
+
+    /// Where an agent with these settings listens and keeps its state, whatever mistakes the rest have.
+    pub fn places(path: Option<&Path>) -> [PathBuf; 2] {
+        let text = path.and_then(|path| sources::read(path).ok()).unwrap_or_default();
+        let config = sources::salvage(&text, variable);
+        [config.socket, config.state_dir]
+    }
+
+    /// For standing in for an agent whose settings are not known, and dropping nothing that it would keep.
+    pub(crate) fn stand_in(state_dir: &Path) -> Self {
+        let ledger = LedgerConfig { keep: Duration::MAX, size: u64::MAX };
+        Self { state_dir: state_dir.to_owned(), ledger, is_stand_in: true, ..Self::default() }
     }
 
     /// Reports to these collectors instead of those in the file.
@@ -189,7 +251,7 @@ impl Config {
         (next.interval, next.defaults, next.allow) =
             (new.interval, new.defaults.clone(), new.allow.clone());
         next.node = NodeConfig { name: next.node.name, gpu_slots: next.node.gpu_slots, ..new.node };
-        next.prices = new.prices.clone();
+        (next.prices, next.accounts) = (new.prices.clone(), new.accounts.clone());
         next.shim.block_on_sync = new.shim.block_on_sync;
         let left = [
             ("socket", next.socket != new.socket),
@@ -199,6 +261,7 @@ impl Config {
             ("recordings", next.recordings != new.recordings),
             ("node.name", next.node.name != new.node.name),
             ("node.gpu_slots", next.node.gpu_slots != new.node.gpu_slots),
+            ("ledger", next.ledger != new.ledger),
             ("shim", next.shim != new.shim),
             ("kubernetes", next.kubernetes != new.kubernetes),
             ("collector", next.collector != new.collector),
@@ -242,8 +305,4 @@ impl Config {
         let all = || sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(1) as f64;
         sched_getaffinity(Pid::this()).map_or_else(|_| all(), |set| count(set) as f64)
     }
-}
-
-fn time<'de, D: Deserializer<'de>, T: From<Duration>>(text: D) -> std::result::Result<T, D::Error> {
-    parse_time(&String::deserialize(text)?).map(T::from).map_err(de::Error::custom)
 }

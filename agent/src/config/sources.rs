@@ -12,6 +12,10 @@ use super::{Config, EXAMPLE_CONFIG};
 
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 
+/// How the keys of every account start, and those of the example's.
+const ACCOUNTS: &str = "accounts.";
+const ANY_ACCOUNT: &str = "accounts.NAME.";
+
 /// Where a setting was given.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
@@ -29,7 +33,7 @@ struct Given {
 
 /// The example with its optional settings switched on, which makes it the list of all settings.
 fn full_example() -> String {
-    let is_setting = |line: &&str| line.split(' ').nth(1) == Some("=");
+    let is_setting = |line: &&str| line.split(' ').nth(1) == Some("=") || line.starts_with('[');
     let lines = EXAMPLE_CONFIG
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
@@ -43,8 +47,17 @@ fn build<'a>(values: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Resul
             root.insert(key.clone(), value.clone());
             continue;
         };
-        if let Value::Table(section) = root.entry(section).or_insert(Table::new().into()) {
-            section.insert(name.to_owned(), value.clone());
+        let Value::Table(section) = root.entry(section).or_insert(Table::new().into()) else {
+            continue;
+        };
+        match name.rsplit_once('.').filter(|_| key.starts_with(ACCOUNTS) && !value.is_table()) {
+            Some((account, name)) => {
+                let account = section.entry(account).or_insert(Table::new().into());
+                account
+                    .as_table_mut()
+                    .map(|account| account.insert(name.to_owned(), value.clone()));
+            }
+            None => _ = section.entry(name).or_insert(value.clone()),
         }
     }
     root.try_into().map_err(|error: toml::de::Error| error.message().trim().replace('\n', "; "))
@@ -61,6 +74,18 @@ fn likely<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str
 }
 
 impl Given {
+    fn of(text: &str, variable: impl Fn(&str) -> Option<String>) -> Self {
+        let (known, mut given) = (Self::of_text(&full_example()), Self::of_text(text));
+        given.sift(&known);
+        given.add_variables(&known, variable);
+        given.sift(&known);
+        given
+    }
+
+    fn build(&self) -> Result<Config, String> {
+        build(self.values.iter().map(|(key, (value, _))| (key, value)))
+    }
+
     fn of_text(text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
@@ -79,16 +104,16 @@ impl Given {
         let mut entries: Vec<_> = root
             .get_ref()
             .iter()
-            .map(|(key, value)| (key.to_string(), key.span(), value))
+            .map(|(key, value)| (key.to_string(), key.span(), value, 0))
             .collect();
-        while let Some((key, span, value)) = entries.pop() {
-            let place = place(span.start);
-            if let Some(section) = value.get_ref().as_table().filter(|_| !key.contains('.')) {
+        while let Some((key, span, value, depth)) = entries.pop() {
+            let (place, is_account) = (place(span.start), depth == 1 && key.starts_with(ACCOUNTS));
+            if let Some(section) = value.get_ref().as_table().filter(|_| depth == 0 || is_account) {
+                let inner = section.iter();
                 entries.extend(
-                    section
-                        .iter()
-                        .map(|(name, value)| (format!("{key}.{name}"), name.span(), value)),
+                    inner.map(|(it, value)| (format!("{key}.{it}"), it.span(), value, depth + 1)),
                 );
+                given.values.extend(is_account.then(|| (key, (Table::new().into(), place))));
             } else if given.mistakes.iter().all(|(wrong, _)| *wrong != place) {
                 match Value::deserialize(ValueDeserializer::from(value.clone())) {
                     Ok(value) => _ = given.values.insert(key, (value, place)),
@@ -104,22 +129,28 @@ impl Given {
     /// Sets aside each setting that is unknown or of the wrong type.
     fn sift(&mut self, known: &Self) {
         self.values.retain(|key, (value, place)| {
-            let mistake = if known.values.contains_key(key) {
-                build([(key, &*value)]).err().map(|why| format!("{key}: {why}"))
-            } else {
-                let key = format!("{key:.60}");
-                let likely = likely(&key, known.values.keys().map(String::as_str));
-                let hint =
-                    likely.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
-                Some(format!("there is no setting {key}{hint}"))
-            };
+            // All accounts have the settings of the example's.
+            let within = key.strip_prefix(ACCOUNTS).map(|rest| rest.rsplit_once('.'));
+            let general =
+                within.flatten().map_or(key.clone(), |(_, it)| format!("{ANY_ACCOUNT}{it}"));
+            let mistake =
+                if within.is_some() && value.is_table() || known.values.contains_key(&general) {
+                    build([(key, &*value)]).err().map(|why| format!("{key}: {why}"))
+                } else {
+                    let key = format!("{key:.60}");
+                    let likely =
+                        likely(&format!("{general:.60}"), known.values.keys().map(String::as_str));
+                    let hint =
+                        likely.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
+                    Some(format!("there is no setting {key}{hint}"))
+                };
             mistake.map(|mistake| self.mistakes.push((place.clone(), mistake))).is_none()
         });
     }
 
     /// `node.cores` is `RATION_NODE_CORES`. Text needs no quotes, and a list is separated by commas.
     fn add_variables(&mut self, known: &Self, variable: impl Fn(&str) -> Option<String>) {
-        for (key, (example, _)) in &known.values {
+        for (key, (example, _)) in known.values.iter().filter(|it| !it.0.starts_with(ACCOUNTS)) {
             let name = format!("RATION_{}", key.replace('.', "_").to_uppercase());
             let Some(text) = variable(&name).filter(|text| !text.is_empty()) else { continue };
             let value = match example {
@@ -139,15 +170,11 @@ pub(super) fn combine(
     variable: impl Fn(&str) -> Option<String>,
     flags: impl FnOnce(&mut Config),
 ) -> Result<Config, Vec<String>> {
-    let (known, mut given) = (Given::of_text(&full_example()), Given::of_text(text));
-    given.sift(&known);
-    given.add_variables(&known, variable);
-    given.sift(&known);
-    let mut config = build(given.values.iter().map(|(key, (value, _))| (key, value)))
-        .map_err(|why| vec![why])?;
+    let mut given = Given::of(text, variable);
+    let mut config = given.build().map_err(|why| vec![why])?;
     flags(&mut config);
     for (key, mistake) in config.mistakes() {
-        let place = given.values.get(key).map_or(Place::Nowhere, |(_, place)| place.clone());
+        let place = given.values.get(&key).map_or(Place::Nowhere, |(_, place)| place.clone());
         given.mistakes.push((place, format!("{key}: {mistake}")));
     }
     given.mistakes.sort();
@@ -158,6 +185,11 @@ pub(super) fn combine(
     };
     let mistakes: Vec<String> = given.mistakes.into_iter().map(describe).collect();
     if mistakes.is_empty() { Ok(config) } else { Err(mistakes) }
+}
+
+/// The same with the defaults in place of what cannot be read, and nothing checked.
+pub(super) fn salvage(text: &str, variable: impl Fn(&str) -> Option<String>) -> Config {
+    Given::of(text, variable).build().unwrap_or_default()
 }
 
 pub(super) fn read(path: &Path) -> Result<String, String> {
@@ -187,7 +219,9 @@ mod tests {
         for text in [EXAMPLE_CONFIG, &windows, ""] {
             assert_eq!(parse(text), Ok(Config::default()));
         }
-        let full = full_example().replace("\"ration\"", "\"root\"");
+        let full = ["\"ration\"", "\"ann\"", "\"bob\"", "\"lab\""]
+            .iter()
+            .fold(full_example(), |text, name| text.replace(name, "\"root\""));
         assert_eq!(parse(&full).unwrap().allow.bank, Some(Duration::from_secs(600)));
     }
 
@@ -206,6 +240,37 @@ mod tests {
             "line 11: defaults.policy: ",
             "line 13: there is no setting alow.pause; did you mean allow.pause?",
             "line 14: there is no setting alow.zzz",
+        ];
+        let mistakes = parse(text).unwrap_err();
+        assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");
+        for (mistake, expected) in mistakes.iter().zip(expected) {
+            assert!(mistake.starts_with(&format!("f: {expected}")), "{mistake}");
+        }
+    }
+
+    #[test]
+    fn accounts_read_alike_however_they_are_laid_out_and_their_mistakes_have_lines() {
+        let plain =
+            parse("[accounts.'a.b']\ntokens = 62\nusers = ['root']\ngpu_memory = '4GiB'").unwrap();
+        let inline =
+            "[accounts]\n'a.b' = { tokens = 62.0, users = ['root'], gpu_memory = '4096 MiB' }";
+        assert_eq!(parse(inline), Ok(plain.clone()));
+        assert_eq!(plain.budget("a.b"), Some(("62".parse().unwrap(), Duration::from_secs(60))));
+        assert_eq!(plain.gpu_memory(Some("a.b")), [Some(4 << 30), None]);
+
+        let text = "[accounts.a]\ntoken = 5\nusers = ['no-such-user']\n[accounts.b]\n\
+                    [accounts.'c d']\ntokens = 0\ngroup = 'root'\ngpu_memory = '4'\n[accounts]\ne = 5";
+        let expected = [
+            "line 1: accounts.a: needs tokens",
+            "line 2: there is no setting accounts.a.token; did you mean accounts.NAME.tokens?",
+            "line 3: accounts.a.users: there is no user named \"no-such-user\"",
+            "line 4: accounts.b: needs tokens",
+            "line 4: accounts.b: needs users or a group",
+            "line 5: accounts.c d: an account's name must be",
+            "line 5: accounts.c d: needs tokens",
+            "line 6: accounts.c d.tokens: a reservation must be",
+            "line 8: accounts.c d.gpu_memory: expected a size",
+            "line 10: there is no setting accounts.e",
         ];
         let mistakes = parse(text).unwrap_err();
         assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");

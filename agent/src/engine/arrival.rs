@@ -12,8 +12,8 @@ use super::messages::Errand;
 use super::pods::Lifecycle;
 use super::running::Running;
 use crate::model::{
-    Error, ErrorKind, Found, Hold, Meter, NewPod, Opening, PodId, Record, Result, Spec, Statement,
-    Weights,
+    Error, ErrorKind, Found, Hold, Job, Meter, NewPod, Opening, PodId, Record, Result, Spec,
+    Statement, Weights, check_pod_name,
 };
 
 impl Engine {
@@ -30,10 +30,30 @@ impl Engine {
         }
     }
 
+    /// Checks all that can be known of a new pod before it has a cgroup, and books its GPUs.
+    pub(super) fn consider(&mut self, new: &mut NewPod) -> Result<()> {
+        new.spec.terms.check()?;
+        if let Some((_, other)) = self.pods.named(&new.spec.name) {
+            let (Job { owner, .. }, name) = (&new.spec.job, &new.spec.name);
+            let namesake = format!("{name}@{}", owner.name);
+            let is_anothers = other.record().spec.job.owner.uid != owner.uid;
+            if is_anothers && new.wishes.runner.is_some() && check_pod_name(&namesake).is_ok() {
+                new.spec.name = namesake;
+            }
+        }
+        if self.pods.named(&new.spec.name).is_some() {
+            let taken = format!("there is already a pod named {:?}", new.spec.name);
+            return Err(ErrorKind::Conflict.because(taken));
+        }
+        new.spec.reserved = new.spec.uid().and_then(|uid| self.marks.reserved.get(uid).copied());
+        self.find_room(new)
+    }
+
     pub(super) fn begin_add(&mut self, mut new: Box<NewPod>) -> Result<Stage> {
         self.pods.specs().try_for_each(|other| check_apart(&new.spec, other))?;
-        new.spec.terms.check()?;
-        new.spec.reserved = new.spec.uid().and_then(|uid| self.marks.reserved.get(uid).copied());
+        self.consider(&mut new)?;
+        self.line.leave(new.wishes.runner);
+        new.spec.account().into_iter().for_each(|name| self.fit_account(name));
         let opening = Opening { is_new: true, ..self.opening(&new.spec.clone().into(), None) };
         self.turn.send(Errand::Open(vec![(self.pods.new_id(), opening)]));
         Ok(Stage::Admitting(new))
@@ -61,7 +81,7 @@ impl Engine {
         Ok(self.store(state, Stage::Arriving(vec![(id, record, found)])))
     }
 
-    fn check_new(&self, NewPod { spec, force, .. }: &NewPod, found: &Found) -> Result<()> {
+    fn check_new(&self, NewPod { spec, .. }: &NewPod, found: &Found) -> Result<()> {
         let enforces = !self.config.observe;
         if let Some(below) =
             found.limited_descendant.as_ref().filter(|_| enforces && spec.uid().is_none())
@@ -72,8 +92,7 @@ impl Engine {
             )));
         }
         found.gpu.as_ref().map_err(Error::clone)?;
-        self.check_affordable(spec)?;
-        if *force || !enforces { Ok(()) } else { self.check_room(spec) }
+        self.check_affordable(spec)
     }
 
     /// Notes what the cgroup has now as its own, and its counters as the ones to bill from, but for
@@ -178,8 +197,12 @@ impl Engine {
     }
 
     pub(super) fn start(&mut self, pods: Vec<PodId>) -> Stage {
-        for id in &pods {
-            if let Some(pod) = self.pods.running_one(*id) {
+        for &id in &pods {
+            let spec = self.pods.get(id).map(|pod| pod.record().spec.clone());
+            let membership = spec.and_then(|spec| self.membership(&spec));
+            if let Some(pod) = self.pods.running_one(id) {
+                // Its account pays for the absence.
+                pod.pod.set_membership(membership);
                 pod.resume(self.turn.now, self.turn.now - self.last_tick);
                 pod.follow_spec(self.config.observe, &mut self.turn);
             }
@@ -195,13 +218,11 @@ fn cannot_take_up(record: &Record, error: &Error) -> String {
     format!("cannot take up pod {:?} yet: {error}", record.spec.name)
 }
 
-/// Refuses a new pod that would share its name, cgroup or GPU limit with `other`.
+/// Refuses a new pod that would share its cgroup or GPU limit with `other`.
 fn check_apart(new: &Spec, other: &Spec) -> Result<()> {
     let (dir, other_dir, name) = (new.cgroup.dir(), other.cgroup.dir(), &other.name);
     let shown = dir.display();
-    let clash = if new.name == *name {
-        format!("there is already a pod named {name:?}")
-    } else if dir == other_dir {
+    let clash = if dir == other_dir {
         format!("{shown} is already managed, as pod {name:?}")
     } else if dir.starts_with(other_dir) {
         format!("{shown} is nested in the cgroup of pod {name:?}, which is already managed")

@@ -1,18 +1,36 @@
 //! What the node sells, and whether a pod fits.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use ration_policy::{Percent, TokenRate};
 
 use super::Engine;
-use crate::model::{Device, ErrorKind, NodeFacts, Result, Spec};
+use super::cards;
+use super::line::{Shortage, Want};
+use crate::model::{Device, ErrorKind, NewPod, NodeFacts, Outsider, Result, Spec};
 
 pub(super) struct Machine {
     /// The cores that the agent may run on.
     pub(super) cores: f64,
     pub(super) gpus: Vec<Device>,
+    pub(super) outsiders: Vec<Outsider>,
     /// NVIDIA's plugin sells the GPUs from the moment that it listens, before the Node object says so.
     pub(super) nvidia_listens: bool,
+}
+
+/// Says who holds the most of something, with each amount as it is `shown`.
+pub(super) fn largest<T: PartialOrd + Copy, S: Display>(
+    holders: impl Iterator<Item = (String, T)>,
+    shown: impl Fn(T) -> S,
+) -> String {
+    const NAMED: usize = 3;
+    let mut holders = Vec::from_iter(holders);
+    holders.sort_by(|a, b| b.1.partial_cmp(&a.1).unwrap_or(std::cmp::Ordering::Equal));
+    let named =
+        holders.iter().take(NAMED).map(|(who, held)| format!("{who} holds {}", shown(*held)));
+    let rest = holders.len().checked_sub(NAMED + 1).map(|more| format!("and {} more", more + 1));
+    Vec::from_iter(named.chain(rest)).join(", ")
 }
 
 impl Engine {
@@ -57,18 +75,45 @@ impl Engine {
         self.node.prices().cost(self.cpu(), gpus) * self.config.node.overcommit
     }
 
-    /// Refuses unless `pod` fits beside all that have another name.
-    pub(super) fn check_room(&self, pod: &Spec) -> Result<()> {
+    /// What each account holds, and each pod that has none and another name than `except`.
+    pub(super) fn bookings(&self, except: &str) -> impl Iterator<Item = (String, TokenRate)> {
+        let accounts = self.accounts().into_iter();
+        let pods = self.pods.specs().filter(move |pod| pod.name != except && pod.member.is_none());
+        let accounts = accounts.map(|it| (format!("the account {}", it.name), it.purse.income));
+        accounts.chain(pods.map(|pod| (pod.title(), pod.booked())))
+    }
+
+    /// Why `pod` does not fit beside all that have another name, if it does not. An account's always do.
+    pub(super) fn lack_of_tokens(&self, pod: &Spec) -> Option<Shortage> {
         let others = self.pods.specs().filter(|other| other.name != pod.name);
-        let tokens = self.tokens(others.clone().chain([pod]));
-        let free = tokens - others.map(Spec::booked).sum();
-        if pod.booked() <= free + TokenRate(1e-9) {
-            return Ok(());
+        let tokens = self.tokens(others.chain([pod]));
+        let free = tokens - self.bookings(&pod.name).map(|(_, held)| held).sum();
+        if pod.member.is_some() || pod.booked() <= free + TokenRate(1e-9) {
+            return None;
         }
         let (asked, free) = (pod.income(), free.max(TokenRate::ZERO));
-        Err(ErrorKind::Exhausted.because(format!(
-            "{asked} tokens do not fit: {free:.0} of this node's {tokens:.0} are free (--force books past them)"
-        )))
+        let mut why =
+            format!("{asked} tokens do not fit: {free:.0} of this node's {tokens:.0} are free");
+        let holders = largest(self.bookings(&pod.name), |held| held);
+        why.extend((!holders.is_empty()).then(|| format!("; {holders}")));
+        Some(Shortage { want: Want::Tokens, why: why + " (root can book past them with --force)" })
+    }
+
+    /// Finds a new pod its tokens and its GPUs, if it is its turn.
+    pub(super) fn find_room(&mut self, new: &mut NewPod) -> Result<()> {
+        let is_checked = !new.force && !self.config.observe;
+        let accounts: TokenRate = self.accounts().iter().map(|account| account.purse.income).sum();
+        let most =
+            (self.tokens(self.pods.specs().chain([&new.spec])) - accounts).max(TokenRate::ZERO);
+        if is_checked && new.wishes.waits && new.spec.booked() > most + TokenRate(1e-9) {
+            let asked = new.spec.income();
+            let why = format!("{asked} tokens will never fit: at most {most:.0} can be free here");
+            return Err(ErrorKind::Invalid.because(why));
+        }
+        let picked = self.pick(new, self.candidates(new)?);
+        let for_memory = picked.map(|booking| cards::book(&mut new.spec, booking)).err();
+        let for_tokens = is_checked.then(|| self.lack_of_tokens(&new.spec)).flatten();
+        self.line.ask(self.turn.now, new, for_memory.or(for_tokens))
     }
 
     /// Refuses an income that the lowest limit of the pod's GPU would take all of.

@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ration_policy::Terms;
+use ration_policy::{Purse, Terms};
 use tracing::Level;
 
 use super::Engine;
 use super::messages::{Effect, Errand, Step, Ticket};
+use super::rights::sign;
 use crate::model::{
-    Answer, Change, Command, Error, ErrorKind, Found, Marks, Monotonic, NewPod, Origin, PodId,
-    PodView, Record, Result, State,
+    Answer, Asker, Change, Command, Entry, Error, ErrorKind, Found, LEDGER_PROBLEM, Marks,
+    Monotonic, NewPod, Origin, PodId, PodView, Record, Result, State,
 };
 
 /// How often queues are stored. A crash costs a pod at most this much of its savings.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
+/// How often the ledger hears of pods that go on. It loses nothing in between, since their totals are stored.
+const TALLY_EVERY: Duration = Duration::from_secs(60);
 
 /// What the command under way is waiting for.
 pub(super) enum Stage {
@@ -28,7 +31,7 @@ pub(super) enum Stage {
     /// Their first readings.
     Starting(Vec<PodId>),
     /// The store of a change.
-    Changing(PodId, Box<Change>),
+    Changing(PodId, Box<Change>, Asker),
     /// The writes that put it into effect.
     Applying(Vec<PodId>),
     /// The store that marks these pods as leaving, and these UIDs as removed.
@@ -49,8 +52,9 @@ pub(super) struct Commands {
     pub(super) ticket: Option<Ticket>,
     stage: Option<Stage>,
     next_checkpoint: Monotonic,
-    /// The marks in the file, if it is known to list no pod. An idle node's file is not rewritten.
-    stored_alone: Option<Marks>,
+    next_tally: Monotonic,
+    /// What is in the file, if it is known to list no pod. An idle node's file is not rewritten.
+    stored_alone: Option<State>,
     cannot_store: bool,
 }
 
@@ -61,6 +65,7 @@ impl Commands {
             ticket: None,
             stage: None,
             next_checkpoint: Monotonic(now.0 + CHECKPOINT_EVERY),
+            next_tally: Monotonic(now.0 + TALLY_EVERY),
             stored_alone: None,
             cannot_store: false,
         }
@@ -79,9 +84,12 @@ impl Engine {
 
     pub(super) fn queue_chores(&mut self) {
         let has_waiting = self.pods.waiting().next().is_some();
+        let is_time_to_store = self.turn.now >= self.commands.next_checkpoint;
+        let ledger_is_behind = is_time_to_store && self.problems.contains_key(LEDGER_PROBLEM);
         let chores = [
             (Command::TakeUp, has_waiting || self.problems.contains_key("recovery")),
-            (Command::Checkpoint, self.turn.now >= self.commands.next_checkpoint),
+            (Command::Checkpoint, is_time_to_store),
+            (Command::Tally, ledger_is_behind || self.turn.now >= self.commands.next_tally),
         ];
         for (chore, is_due) in chores {
             if is_due && !self.commands.queue.iter().any(|(_, queued)| *queued == chore) {
@@ -98,7 +106,11 @@ impl Engine {
             let stage = match command {
                 Command::Add(new) => self.begin_add(new),
                 Command::TakeUp => Ok(self.begin_take_up()),
-                Command::Change(name, change) => self.begin_change(&name, change),
+                Command::Wait(mut new) => {
+                    self.consider(&mut new).map(|()| self.then(Stage::Applying(Vec::new())))
+                }
+                Command::Tally => Ok(self.tally()),
+                Command::Change(name, change, asker) => self.begin_change(&name, change, asker),
                 Command::Remove(removal) => self.begin_removal(&removal),
                 Command::Checkpoint => {
                     self.commands.next_checkpoint = Monotonic(self.turn.now.0 + CHECKPOINT_EVERY);
@@ -129,13 +141,20 @@ impl Engine {
         stage
     }
 
-    pub(super) fn state(&self) -> State {
-        self.pods.state(self.last_tick, self.marks.clone(), |_| false)
+    pub(crate) fn state(&self) -> State {
+        self.pods.state(self.last_tick, (self.marks.clone(), self.accounts()), |_| false)
+    }
+
+    fn tally(&mut self) -> Stage {
+        self.commands.next_tally = Monotonic(self.turn.now.0 + TALLY_EVERY);
+        let entry = |record| Entry { record, has_ended: false };
+        self.turn.send(Errand::Enter(self.state().pods.into_iter().map(entry).collect()));
+        self.then(Stage::Applying(Vec::new()))
     }
 
     pub(super) fn store(&mut self, state: State, stage: Stage) -> Stage {
         let is_alone = state.pods.is_empty() && state.leaving.is_empty();
-        let alone = is_alone.then(|| state.marks.clone());
+        let alone = is_alone.then(|| state.clone());
         let is_there = is_alone && alone == self.commands.stored_alone;
         self.commands.stored_alone = alone;
         if is_there {
@@ -171,13 +190,15 @@ impl Engine {
         let next = match (stage, outcome) {
             (Stage::Arriving(pods), outcome) => Ok(self.arrive(pods, outcome)),
             (Stage::Starting(pods), _) => Ok(self.start(pods)),
-            (Stage::Changing(id, change), Ok(())) => self.change(id, &change).map_err(Err),
+            (Stage::Changing(id, change, asker), Ok(())) => {
+                self.change(id, &change, &asker).map_err(Err)
+            }
             (Stage::Changing(..) | Stage::Marking { must_store: true, .. }, Err(error)) => {
                 Ok(self.undo(error))
             }
             (Stage::Applying(ids), _) => {
                 let shown = self.pods.all().filter(|(id, _)| ids.binary_search(id).is_ok());
-                let pods = shown.map(|(id, pod)| pod.view(id, self.turn.now)).collect();
+                let pods = shown.map(|(id, pod)| self.view(id, pod)).collect();
                 Err(Ok(Answer { pods, ..Answer::default() }))
             }
             (Stage::Marking { pods, uids, .. }, _) => Ok(self.read_last(pods, uids)),
@@ -206,45 +227,57 @@ impl Engine {
         }
     }
 
-    fn begin_change(&mut self, name: &str, change: Box<Change>) -> Result<Stage> {
+    fn begin_change(&mut self, name: &str, change: Box<Change>, asker: Asker) -> Result<Stage> {
         let (id, pod) = self.pods.named(name).ok_or_else(|| Error::unknown_pod(name))?;
         let (before, mut state) = (&pod.record().spec, self.state());
+        self.check_right(before, Some(&change), &asker)?;
         let mut records = state.pods.iter_mut().chain(&mut state.leaving);
         let after =
             records.find(|it| it.spec.name == name).ok_or_else(|| Error::unknown_pod(name))?;
-        make(&change, after, &mut state.marks);
+        make(&change, &asker, after, &mut state.marks);
         match *change {
             Change::Reserve { force, .. } => {
                 self.check_affordable(&after.spec)?;
-                if after.spec.booked() > before.booked() && !force {
-                    self.check_room(&after.spec)?;
+                let is_raise = after.spec.booked() > before.booked() && !force;
+                if let Some(lack) = self.lack_of_tokens(&after.spec).filter(|_| is_raise) {
+                    return Err(ErrorKind::Exhausted.because(lack.why));
+                }
+                if let Some(Purse { income, .. }) = self.purse(before)
+                    && after.spec.reserved.is_some_and(|tokens| tokens.rate() > income)
+                {
+                    let why = format!("{name} draws on an account, which has only {income} tokens");
+                    return Err(ErrorKind::Invalid.because(why));
                 }
             }
             Change::Pause(false) if before.is_paused_by_annotation() => {
                 let why = format!("{name} stays paused by its ration.dev/pause annotation");
                 return Err(ErrorKind::Failed.because(why));
             }
-            Change::Pause(_) | Change::Revise(..) => {}
+            Change::Pause(_) | Change::Revise(..) | Change::Exit(_) => {}
         }
-        Ok(self.store(state, Stage::Changing(id, change)))
+        Ok(self.store(state, Stage::Changing(id, change, asker)))
     }
 
-    fn change(&mut self, id: PodId, change: &Change) -> Result<Stage> {
-        let ended = || ErrorKind::NotFound.because("the pod has ended");
-        make(change, self.pods.get(id).ok_or_else(ended)?.record_mut(), &mut self.marks);
-        if let Some(pod) = self.pods.running_one(id) {
-            pod.follow_spec(self.config.observe, &mut self.turn);
-        }
+    fn change(&mut self, id: PodId, change: &Change, asker: &Asker) -> Result<Stage> {
+        make(
+            change,
+            asker,
+            self.pods.get(id).ok_or_else(Error::ended)?.record_mut(),
+            &mut self.marks,
+        );
+        self.follow_spec(id);
         self.reshare();
         Ok(self.then(Stage::Applying(vec![id])))
     }
 }
 
 /// Makes a change: first to what is to be stored, and then to the pod itself.
-fn make(change: &Change, record: &mut Record, marks: &mut Marks) {
+fn make(change: &Change, asker: &Asker, record: &mut Record, marks: &mut Marks) {
     let owed_a_limit = record.owed_limit().is_some();
     let spec = Arc::make_mut(&mut record.spec);
+    sign(&mut spec.changes, change, asker);
     match change {
+        Change::Exit(status) => spec.job.exit_status = Some(*status),
         Change::Pause(paused) => spec.paused = *paused,
         Change::Reserve { reservation, .. } => {
             spec.reserved = *reservation;

@@ -8,8 +8,8 @@ use tracing::Level;
 
 use crate::config::Config;
 use crate::model::{
-    Answer, Command, Fallback, Found, Monotonic, Notice, Op, Opening, Outcome, PodId, PodView,
-    Record, Remains, Result, Spec, State,
+    Answer, Command, Entry, Fallback, Found, Monotonic, Notice, Op, Opening, Outcome, PodId,
+    PodView, Record, Remains, Result, Spec, State,
 };
 
 /// Pairs a command with its answer.
@@ -67,6 +67,8 @@ pub(crate) enum Errand {
     /// earns.
     Release(Vec<(PodId, Record, u64)>),
     Store(State),
+    /// Writes to the ledger. It has no answer.
+    Enter(Vec<Entry>),
     /// Renews the pods' links to their shims, and looks for what is left of their commands.
     Tend(Vec<(PodId, Arc<Spec>)>),
     Reply(Ticket, Result<Answer>),

@@ -3,12 +3,16 @@
 //! `tick` steers the running pods. `commands` takes one change at a time through checking, storing and
 //! applying, with `arrival` and `removal` for the two ends of a pod's life.
 
+mod accounts;
 mod arrival;
 mod capacity;
+mod cards;
 mod commands;
+mod line;
 mod messages;
 mod pods;
 mod removal;
+mod rights;
 mod running;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -17,17 +21,18 @@ mod tick;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ration_policy::{Node, Percent};
+use ration_policy::{Node, Percent, TokenRate};
 use tracing::Level;
 
 use self::capacity::Machine;
 use self::commands::Commands;
+use self::line::Line;
 pub(crate) use self::messages::{Effect, Errand, Input, Ticket};
 use self::messages::{Step, Turn};
 use self::pods::{Lifecycle, Pods};
 use crate::config::Config;
 use crate::model::{
-    Device, Error, Fallback, Marks, Monotonic, Notice, PodView, Result, Snapshot, State,
+    Device, Error, Fallback, Marks, Monotonic, Notice, PodId, PodView, Result, Snapshot, State,
 };
 
 pub(crate) struct Engine {
@@ -36,6 +41,9 @@ pub(crate) struct Engine {
     node: Node,
     pods: Pods,
     marks: Marks,
+    /// An account's purse has its place here for an id.
+    account_names: Vec<String>,
+    line: Line,
     commands: Commands,
     /// What keeps the agent from being ready, by subject.
     problems: BTreeMap<&'static str, String>,
@@ -45,6 +53,8 @@ pub(crate) struct Engine {
     last_read_back: Monotonic,
     /// The own limits of the pods that are being released, which the guard gives them if the agent dies.
     parting: Vec<Fallback>,
+    /// The factor on the CPU weights that were last set.
+    leverage: f64,
     /// Whether the guard's plan may be out of date.
     plan_is_stale: bool,
     turn: Turn,
@@ -69,9 +79,12 @@ impl Engine {
         let mut engine = Self {
             node: Node::new(Percent::WHOLE, config.prices()),
             config,
-            machine: Machine { cores, gpus, nvidia_listens: false },
+            machine: Machine { cores, gpus, outsiders: Vec::new(), nvidia_listens: false },
             pods,
             marks: Marks { gpu_slots, ..state.marks },
+            account_names: Vec::new(),
+            line: Line::default(),
+            leverage: 1.0,
             commands: Commands::new(now),
             problems: BTreeMap::new(),
             gpu_ids: Vec::new(),
@@ -82,6 +95,8 @@ impl Engine {
             turn: Turn { now, effects: Vec::new() },
         };
         engine.fit_node();
+        state.accounts.into_iter().for_each(|account| engine.put_account(account));
+        engine.fit_accounts();
         engine
     }
 
@@ -103,6 +118,7 @@ impl Engine {
             Input::Reload(config, cores) => {
                 (self.config, self.machine.cores) = (config, cores);
                 self.fit_node();
+                self.fit_accounts();
             }
             Input::Command(ticket, command) => self.queue(ticket, command),
             Input::Opened(found) => self.opened(found),
@@ -122,13 +138,19 @@ impl Engine {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let mut pods: Vec<_> =
-            self.pods.all().map(|(id, pod)| pod.view(id, self.turn.now)).collect();
+        let mut pods: Vec<_> = self.pods.all().map(|(id, pod)| self.view(id, pod)).collect();
         pods.sort_by(|one, other| one.spec.name.cmp(&other.spec.name));
         let specs = || pods.iter().map(|pod| &*pod.spec);
         Snapshot {
             cpu: self.cpu(),
             tokens: self.tokens(specs()),
+            booked: self.bookings("").fold(TokenRate::ZERO, |sum, (_, held)| sum + held),
+            booked_memory: (self.machine.gpus.iter())
+                .map(|gpu| (gpu.uuid.clone(), self.booked_memory(&gpu.uuid, |_| true)))
+                .collect(),
+            outside_cpu: self.node.outside(),
+            outsiders: self.machine.outsiders.clone(),
+            accounts: self.accounts(),
             gpus: self.machine.gpus.clone(),
             sold: self.sold_gpus(specs()).into_iter().map(str::to_owned).collect(),
             offered: self.offered_gpus().cloned().collect(),
@@ -140,7 +162,22 @@ impl Engine {
 
     pub(crate) fn pod(&self, name: &str) -> Result<PodView> {
         let (id, pod) = self.pods.named(name).ok_or_else(|| Error::unknown_pod(name))?;
-        Ok(pod.view(id, self.turn.now))
+        Ok(self.view(id, pod))
+    }
+
+    fn view(&self, id: PodId, pod: &Lifecycle) -> PodView {
+        let view = pod.view(id, self.turn.now, self.node.outside());
+        PodView { purse: self.purse(&view.spec), ..view }
+    }
+
+    /// Steers a pod by its spec as that now is. The caller shares the node out again.
+    fn follow_spec(&mut self, id: PodId) {
+        let spec = self.pods.get(id).map(|pod| pod.record().spec.clone());
+        let membership = spec.and_then(|spec| self.membership(&spec));
+        if let Some(pod) = self.pods.running_one(id) {
+            pod.pod.set_membership(membership);
+            pod.follow_spec(self.config.observe, &mut self.turn);
+        }
     }
 
     fn take_notice(&mut self, notice: Notice) {
@@ -161,6 +198,7 @@ impl Engine {
                 self.fit_node();
             }
             Notice::Gpus(gpus) => self.machine.gpus = gpus,
+            Notice::Outsiders(outsiders) => self.machine.outsiders = outsiders,
             Notice::Problem(about, problem) => self.set_problem(about, problem),
         }
     }

@@ -1,7 +1,9 @@
 //! The node's pods, each at one stage of its life.
 
+use ration_policy::Percent;
+
 use super::running::Running;
-use crate::model::{Marks, Monotonic, PodId, PodView, Record, Spec, State};
+use crate::model::{Account, Marks, Monotonic, PodId, PodView, Record, Spec, State, Statement};
 
 #[allow(clippy::large_enum_variant, reason = "nearly all pods run")]
 pub(super) enum Lifecycle {
@@ -33,13 +35,27 @@ impl Lifecycle {
         if let Self::Running(pod) = self { pod.settled(last_tick) } else { self.record().clone() }
     }
 
-    pub(super) fn view(&self, id: PodId, now: Monotonic) -> PodView {
+    pub(super) fn as_running(&self) -> Option<&Running> {
+        if let Self::Running(pod) = self { Some(pod) } else { None }
+    }
+
+    /// Without its account's purse.
+    pub(super) fn view(&self, id: PodId, now: Monotonic, outside_cpu: Percent) -> PodView {
         if let Self::Running(pod) = self {
-            return pod.view(now);
+            return pod.view(now, outside_cpu);
         }
         let Record { spec, account, .. } = self.record();
-        let (ledger, age) = (account.ledger, account.age);
-        PodView { id, spec: spec.clone(), ledger, age, problems: Vec::new(), steering: None }
+        let (&Statement { ledger, age, held_back, .. }, spec) = (account, spec.clone());
+        PodView {
+            id,
+            spec,
+            ledger,
+            age,
+            held_back,
+            purse: None,
+            problems: Vec::new(),
+            steering: None,
+        }
     }
 }
 
@@ -107,10 +123,10 @@ impl Pods {
     pub(super) fn state(
         &self,
         last_tick: Monotonic,
-        marks: Marks,
+        (marks, accounts): (Marks, Vec<Account>),
         is_leaving: impl Fn(PodId) -> bool,
     ) -> State {
-        let mut state = State { marks, ..State::default() };
+        let mut state = State { marks, accounts, ..State::default() };
         for (id, pod) in self.all() {
             let leaves = matches!(pod, Lifecycle::Leaving(_)) || is_leaving(id);
             (if leaves { &mut state.leaving } else { &mut state.pods })

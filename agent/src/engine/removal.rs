@@ -1,6 +1,7 @@
 //! The end of steering. A pod's own limits stay on disk until they have been put back.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use tracing::Level;
 
@@ -8,26 +9,42 @@ use super::Engine;
 use super::commands::Stage;
 use super::messages::{Effect, Errand};
 use super::pods::Lifecycle;
-use crate::model::{Answer, Command, Error, PodId, PodView, Remains, Removal, Result};
+use crate::model::{
+    Answer, Command, Entry, Error, PodId, PodView, Record, Remains, Removal, Result,
+};
 
 impl Engine {
     /// A Kubernetes pod that someone has removed is not adopted again.
     pub(super) fn begin_removal(&mut self, removal: &Removal) -> Result<Stage> {
         let chosen = self.pods.all().filter(|(id, pod)| match removal {
-            Removal::Named(name) => pod.record().spec.name == *name,
+            Removal::Finished(finished, _) => finished == id,
+            Removal::Named(name, _) => pod.record().spec.name == *name,
             Removal::All => true,
             Removal::Ended(ids) => ids.contains(id),
         });
         let pods: Vec<PodId> = chosen.clone().map(|(id, _)| id).collect();
+        if let Removal::Named(_, asker) = removal {
+            chosen
+                .clone()
+                .try_for_each(|(_, pod)| self.check_right(&pod.record().spec, None, asker))?;
+        }
         let uids = chosen.filter_map(|(_, pod)| pod.record().spec.uid().map(str::to_owned));
         let uids: Vec<String> = uids.filter(|_| !matches!(removal, Removal::Ended(_))).collect();
-        if let (Removal::Named(name), []) = (removal, pods.as_slice()) {
+        if let &Removal::Finished(id, status) = removal {
+            let pod = self.pods.get(id).ok_or_else(Error::ended)?;
+            Arc::make_mut(&mut pod.record_mut().spec).job.exit_status = Some(status);
+            // After a crash it is taken up and found empty, so nothing needs to be on disk first.
+            return Ok(self.read_last(pods, uids));
+        }
+        if let (Removal::Named(name, _), []) = (removal, pods.as_slice()) {
             return Err(Error::unknown_pod(name));
         }
         let mut marks = self.marks.clone();
         marks.removed.extend(uids.clone());
-        let state = self.pods.state(self.last_tick, marks, |id| pods.binary_search(&id).is_ok());
-        let must_store = matches!(removal, Removal::Named(_));
+        let state = self
+            .pods
+            .state(self.last_tick, (marks, self.accounts()), |id| pods.binary_search(&id).is_ok());
+        let must_store = matches!(removal, Removal::Named(..));
         Ok(self.store(state, Stage::Marking { pods, uids, must_store }))
     }
 
@@ -80,13 +97,13 @@ impl Engine {
         let was_steering = !running.is_empty();
         if was_steering {
             running.iter_mut().for_each(|pod| pod.sample(elapsed));
-            self.node.record(None);
-            self.node.tick(elapsed, &mut running);
+            self.node.settle(elapsed, &mut running);
         }
-        let (mut last_seen, mut records) = (Vec::new(), Vec::new());
+        let chosen = self.pods.all().filter(|(id, _)| pods.binary_search(id).is_ok());
+        let (last_seen, mut records) =
+            (chosen.map(|(id, pod)| self.view(id, pod)).collect(), Vec::new());
         for &id in pods {
             let Some(pod) = self.pods.get(id) else { continue };
-            last_seen.push(pod.view(id, now));
             let record = pod.settled(now);
             records.push((id, record.clone(), record.spec.earned_weight(self.node.prices())));
             *pod = Lifecycle::Leaving(record);
@@ -96,6 +113,10 @@ impl Engine {
         }
         // The guard must no longer limit what is about to be freed.
         self.update_guard();
+        // The ledger has them before their counters go, and before the state forgets them.
+        let entry =
+            |(_, record, _): &(_, Record, _)| Entry { record: record.clone(), has_ended: true };
+        self.turn.send(Errand::Enter(records.iter().map(entry).collect()));
         self.turn.send(Errand::Release(records));
         Stage::Releasing(last_seen)
     }
@@ -136,6 +157,8 @@ impl Engine {
     pub(super) fn let_vanish(&mut self, id: PodId) {
         let Some(pod) = self.pods.take(id) else { return };
         let mut record = pod.settled(self.turn.now);
+        let has_ended = !record.spec.is_unit();
+        self.turn.send(Errand::Enter(vec![Entry { record: record.clone(), has_ended }]));
         let (name, is_unit) = (Some(record.spec.name.as_str()), record.spec.is_unit());
         let why = if is_unit { "its unit has stopped" } else { "its cgroup is gone" };
         self.turn.log(Level::INFO, name, why);
@@ -143,9 +166,9 @@ impl Engine {
         if is_unit {
             record.lapse();
             self.pods.put(id, Lifecycle::Waiting(record));
-        } else if let Lifecycle::Running(pod) = pod {
+        } else if pod.as_running().is_some() {
             // The record has the income of the time since the pod was last read.
-            let last_seen = PodView { ledger: record.account.ledger, ..pod.view(self.turn.now) };
+            let last_seen = PodView { ledger: record.account.ledger, ..self.view(id, &pod) };
             self.turn.push(Effect::Ended(last_seen.into()));
         }
         self.plan_is_stale = true;

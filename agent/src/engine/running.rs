@@ -12,6 +12,7 @@ use ration_policy::{CPU_LANE, Mode, Node, Percent, Pod};
 use tracing::Level;
 
 use self::health::Health;
+pub(super) use self::weight::Scale;
 use super::messages::{Effect, Turn};
 use crate::model::{
     Bandwidth, CpuTotals, Found, GpuReading, Meter, Monotonic, Op, Part, PodId, PodView, Problem,
@@ -46,9 +47,10 @@ pub(super) struct Running {
     used_at_read_back: Duration,
     /// Whether a changed limit may be the guard's doing.
     was_away: bool,
-    /// Whether it should have the weight of its reservation, and whether its last was refused.
-    is_weighed: bool,
+    /// How it is weighed, unless it keeps its own weight, and whether its last was refused.
+    scale: Option<Scale>,
     weight_was_refused: bool,
+    can_idle: bool,
 }
 
 impl AsRef<Pod> for Running {
@@ -92,7 +94,8 @@ impl Running {
             written: None,
             used_at_read_back: Duration::ZERO,
             was_away: false,
-            is_weighed: false,
+            scale: None,
+            can_idle: found.can_idle,
             weight_was_refused: false,
             record,
         };
@@ -141,19 +144,29 @@ impl Running {
         self.health.is_failing(Part::GpuOpen)
     }
 
-    pub(super) fn view(&self, now: Monotonic) -> PodView {
+    /// The memory that it holds on a GPU, and its recent use of that.
+    pub(super) fn use_of(&self, gpu: &str) -> Option<(u64, Percent)> {
+        let (meter, lane) = self.meters.iter().zip(self.pod.lanes()).find(|it| it.0.id == gpu)?;
+        Some((meter.memory_bytes.unwrap_or(0), lane.usage()))
+    }
+
+    pub(super) fn view(&self, now: Monotonic, outside_cpu: Percent) -> PodView {
         let failures = self.health.failures(now).chain(self.is_starved.then_some(Problem::Starved));
         PodView {
             id: self.id,
             spec: self.record.spec.clone(),
             ledger: self.pod.ledger(),
             age: self.age,
+            held_back: self.record.account.held_back + self.pod.held_back(),
+            purse: None,
             problems: failures.chain(self.gpus.problems.iter().cloned()).collect(),
             steering: Some(Steering {
                 mode: self.pod.mode(),
                 resources: self.meters.iter().cloned().zip(self.pod.lanes().to_vec()).collect(),
                 needed_tokens: self.pod.needed_tokens(),
                 writes: self.health.writes,
+                weight: self.record.hold.and_then(|hold| Some(hold.weights?.held)),
+                outside_cpu,
             }),
         }
     }

@@ -7,7 +7,7 @@ use ration_policy::HostLoad;
 
 use super::Engine;
 use super::messages::{Effect, Errand, Step};
-use super::running::Running;
+use super::running::{Running, Scale};
 use crate::model::{Outcome, Part, PodId};
 
 /// How often limits are read back to find outside changes.
@@ -86,7 +86,7 @@ impl Engine {
         if was_away {
             return self.reshare();
         }
-        if has_read_back {
+        if has_read_back || self.leverage.to_bits() != self.node.leverage().to_bits() {
             self.weigh();
         }
         self.node.tick(elapsed, &mut Vec::from_iter(self.pods.running()));
@@ -105,12 +105,21 @@ impl Engine {
         self.pods.running().for_each(|pod| pod.apply(&mut self.turn));
     }
 
-    /// Sets CPU weights, and tells the node whether they rank all of its pods. A pod that is alone has
-    /// nobody to be ranked against, and keeps its own.
+    /// Sets CPU weights, and tells the node whether they rank all of its pods.
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "a small power of two"
+    )]
     fn weigh(&mut self) {
-        let mut pods = Vec::from_iter(self.pods.running());
-        let has_neighbours = pods.len() > 1;
-        pods.iter_mut().for_each(|pod| pod.weigh(has_neighbours, &mut self.turn));
+        self.leverage = self.node.leverage();
+        let (prices, mut pods) = (self.node.prices(), Vec::from_iter(self.pods.running()));
+        // The weights keep their proportions, so the heaviest must stay within the kernel's range.
+        let room =
+            |pod: &&mut Running| pod.spec().cgroup.most_weight() / pod.spec().earned_weight(prices);
+        let leverage = 1 << pods.iter().map(room).fold(self.leverage as u64, u64::min).ilog2();
+        let scale = Scale { is_alone: pods.len() == 1, leverage };
+        pods.iter_mut().for_each(|pod| pod.weigh(Some(scale), &mut self.turn));
         let mut parents = pods.iter().map(|pod| pod.spec().cgroup.dir().parent());
         let are_siblings = parents.next().is_none_or(|first| parents.all(|other| other == first));
         self.node.set_weighted(are_siblings && pods.iter().all(|pod| pod.is_ranked()));

@@ -5,15 +5,18 @@ use std::time::Duration;
 use ration_policy::Percent;
 
 use super::cgroup::{self, CpuControl};
-use super::gpu::{self, GpuBackend, Gpus};
+use super::gpu::{self, GpuBackend, Gpus, Watch};
 use super::load;
 use crate::model::{
-    ErrorKind, Found, GpuReading, Limits, Op, Opening, Outcome, Part, ReadBack, Record, Result,
+    ErrorKind, Found, GpuReading, GpuSource, Limits, Op, Opening, Outcome, Part, ReadBack, Record,
+    Result,
 };
 
 pub(crate) struct PodFiles {
     cpu: CpuControl,
     pub(crate) gpu: Option<Box<dyn GpuBackend>>,
+    /// Keeps the processes of a pod that NVML does not meter from being taken for outside work.
+    _watch: Option<Watch>,
 }
 
 /// Opens pods' files.
@@ -31,6 +34,7 @@ impl Opener<'_> {
             identity: cpu.identity()?,
             limit: cpu.held(),
             weight: cgroup::weight(cgroup).ok(),
+            can_idle: cgroup::can_idle(cgroup),
             cpu: cpu.totals()?,
             highest: cpu.highest(),
             limited_descendant: opening.is_new.then(|| cpu.limited_descendant()).flatten(),
@@ -41,7 +45,8 @@ impl Opener<'_> {
         if let Some(gpu) = gpu.as_mut().filter(|_| opening.is_new && opening.spec.gpu.is_some()) {
             found.gpu = gpu.read(Duration::ZERO);
         }
-        Ok((PodFiles { cpu, gpu }, found))
+        let is_unseen = opening.spec.gpu.as_ref().is_some_and(GpuSource::counts_by_itself);
+        Ok((PodFiles { cpu, gpu, _watch: is_unseen.then(|| self.gpus.watch(cgroup)) }, found))
     }
 
     fn open_cpu(&self, opening: &Opening) -> Result<CpuControl> {

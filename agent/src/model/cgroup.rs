@@ -6,6 +6,10 @@ use ration_policy::Percent;
 
 const SHARES_RANGE: (f64, f64) = (2.0, 262_144.0);
 const WEIGHT_RANGE: (f64, f64) = (1.0, 10_000.0);
+/// Stands for the kernel's idle class, `cpu.idle`, in which any other sibling that wakes runs at once.
+pub(crate) const IDLE_WEIGHT: u64 = 0;
+/// What that class weighs.
+const IDLE_WORTH: Percent = Percent(0.3);
 
 /// Where a cgroup's CPU files are.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,6 +61,20 @@ impl Cgroup {
             }
             Self::V2 { .. } => cpu.0.round().clamp(low, high),
         }) as u64
+    }
+
+    pub(crate) fn most_weight(&self) -> u64 {
+        self.weight_of(Percent(f64::INFINITY), false)
+    }
+
+    /// The weight of a borrower that is to get so many `times` what one in the idle class does.
+    pub(crate) fn borrowers_weight(&self, times: f64, earned: u64) -> u64 {
+        self.weight_of(IDLE_WORTH * times, false).min(self.most_for_borrowing(earned))
+    }
+
+    /// A borrower stays well below the weight that it has `earned`.
+    pub(super) fn most_for_borrowing(&self, earned: u64) -> u64 {
+        (earned / 4).max(self.weight_of(Percent::ZERO, false))
     }
 }
 

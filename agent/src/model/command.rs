@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use ration_policy::{Reservation, Terms};
 
-use super::gpu::Device;
+use super::gpu::{Device, Outsider};
+use super::job::Asker;
 use super::record::NodeFacts;
 use super::snapshot::PodView;
 use super::spec::{KubernetesPod, PodId, Spec};
@@ -13,12 +14,16 @@ use super::spec::{KubernetesPod, PodId, Spec};
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Command {
     Add(Box<NewPod>),
-    Change(String, Box<Change>),
+    /// Checks that the pod would fit, and keeps its place in line if not. It has no cgroup yet.
+    Wait(Box<NewPod>),
+    Change(String, Box<Change>, Asker),
     Remove(Removal),
     /// Steers the stored pods that can be opened now.
     TakeUp,
     /// Finishes interrupted removals, and stores the queues.
     Checkpoint,
+    /// Brings the ledger up to date with the pods that are here.
+    Tally,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +32,25 @@ pub(crate) struct NewPod {
     pub(crate) full_queue: bool,
     /// Whether it may book past the node's tokens.
     pub(crate) force: bool,
+    pub(crate) wishes: Wishes,
+}
+
+/// What a command asks of the node beyond its terms.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Wishes {
+    /// How many GPUs to pick for it.
+    pub(crate) gpus: usize,
+    /// With none to pick, the one on which to book its memory.
+    pub(crate) likely_gpu: Option<String>,
+    /// The process that asks, and whether it will ask again until the pod fits.
+    pub(crate) runner: Option<u32>,
+    pub(crate) waits: bool,
+}
+
+impl From<Spec> for NewPod {
+    fn from(spec: Spec) -> Self {
+        Self { spec, full_queue: false, force: false, wishes: Wishes::default() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,12 +63,16 @@ pub(crate) enum Change {
     Pause(bool),
     /// Follows a pod's manifest, but for the reservation.
     Revise(Terms, KubernetesPod),
+    /// Its command has ended with this status, and left processes behind.
+    Exit(i32),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Removal {
     /// Like any change, this is refused unless it can be stored.
-    Named(String),
+    Named(String, Asker),
+    /// Its command has ended with this status, and left no process.
+    Finished(PodId, i32),
     /// The off switch, which must work on a full disk too.
     All,
     /// They have ended, or Ration is being uninstalled.
@@ -60,6 +88,9 @@ pub(crate) struct Answer {
     pub(crate) not_yet_freed: Vec<String>,
 }
 
+/// The subject of the problem that the ledger cannot be written.
+pub(crate) const LEDGER_PROBLEM: &str = "the usage ledger";
+
 /// A fact that takes effect at once, and needs no answer.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Notice {
@@ -72,6 +103,7 @@ pub(crate) enum Notice {
     /// What the Node object says, if it is known, and whether NVIDIA's plugin listens.
     Node(Option<NodeFacts>, bool),
     Gpus(Vec<Device>),
+    Outsiders(Vec<Outsider>),
     /// Sets or clears one of the things that keep the agent from being ready, by its subject.
     Problem(&'static str, Option<String>),
 }

@@ -14,7 +14,7 @@ pub enum ErrorKind {
     Conflict,
     /// The caller may not do this.
     Denied,
-    /// The node has too few tokens.
+    /// The node has too few tokens, or too little GPU memory, at present.
     Exhausted,
     /// The system did not do what was asked of it.
     Failed,
@@ -38,6 +38,10 @@ impl Error {
 
     pub(crate) fn is_not_found(&self) -> bool {
         self.kind == ErrorKind::NotFound
+    }
+
+    pub(crate) fn ended() -> Self {
+        ErrorKind::NotFound.because("the pod has ended")
     }
 
     pub(crate) fn unknown_pod(name: &str) -> Self {

@@ -39,6 +39,8 @@ pub(crate) struct Found {
     pub(crate) identity: u64,
     pub(crate) limit: Bandwidth,
     pub(crate) weight: Option<u64>,
+    /// Whether the kernel has an idle class.
+    pub(crate) can_idle: bool,
     pub(crate) cpu: CpuTotals,
     /// The highest limit that the cgroup's ancestors allow.
     pub(crate) highest: Percent,

@@ -11,11 +11,24 @@ use super::problem::Problem;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Device {
     pub(crate) uuid: String,
+    pub(crate) index: u32,
     pub(crate) name: String,
     pub(crate) memory_bytes: u64,
     /// Whether the card is cut into MIG instances.
     pub(crate) mig: bool,
     pub(crate) healthy: bool,
+}
+
+/// A process on a GPU that is in no pod.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Outsider {
+    pub(crate) gpu: String,
+    pub(crate) pid: u32,
+    /// Empty if they cannot be found out.
+    pub(crate) user: String,
+    pub(crate) program: String,
+    pub(crate) usage: Percent,
+    pub(crate) memory_bytes: u64,
 }
 
 /// Where a pod's GPU is metered and limited.
@@ -150,6 +163,9 @@ pub(crate) struct GpuTotals {
     pub(crate) used: Duration,
     pub(crate) throttled: Option<Duration>,
     pub(crate) memory_bytes: Option<u64>,
+    /// What its shims counted before this agent served them, and what they have counted in all.
+    pub(crate) earlier: Duration,
+    pub(crate) lifetime: Option<Duration>,
     pub(crate) terms: GpuTerms,
 }
 
@@ -182,11 +198,13 @@ pub(crate) struct GpuLimit {
     pub(crate) guaranteed: Percent,
     /// What is set aside for it at present, which follows its use.
     pub(crate) share: Percent,
+    /// Whether it must give way to any pod that pays.
+    pub(crate) is_lent: bool,
 }
 
 impl GpuLimit {
     /// A limit that is all the pod's own, and stays if the agent falls silent.
     pub(crate) fn fixed(limit: Percent) -> Self {
-        Self { limit, resting: limit, guaranteed: limit, share: limit }
+        Self { limit, resting: limit, guaranteed: limit, share: limit, is_lent: false }
     }
 }

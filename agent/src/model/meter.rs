@@ -18,6 +18,12 @@ pub(crate) struct Meter {
     pub(crate) memory_bytes: Option<u64>,
     pub(crate) most_memory_bytes: u64,
     pub(crate) memory_cap_bytes: Option<u64>,
+    /// What had been borrowed before this agent started.
+    pub(crate) borrowed_before: Duration,
+    /// What a shim has counted in all, and the same as last stored by an earlier agent, until the time
+    /// between the two agents has been counted.
+    pub(crate) lifetime: Option<Duration>,
+    pub(crate) stored_lifetime: Option<Duration>,
 }
 
 impl Meter {
@@ -33,6 +39,9 @@ impl Meter {
             memory_bytes: None,
             most_memory_bytes: 0,
             memory_cap_bytes: None,
+            borrowed_before: Duration::ZERO,
+            lifetime: None,
+            stored_lifetime: None,
         }
     }
 

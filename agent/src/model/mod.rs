@@ -7,6 +7,7 @@ mod counter;
 mod error;
 mod files;
 mod gpu;
+mod job;
 mod meter;
 mod problem;
 mod record;
@@ -15,19 +16,25 @@ mod spec;
 mod time;
 
 pub(crate) use bandwidth::Bandwidth;
-pub(crate) use cgroup::{Cgroup, Created};
-pub(crate) use command::{Answer, Change, Command, NewPod, Notice, Removal};
+pub(crate) use cgroup::{Cgroup, Created, IDLE_WEIGHT};
+pub(crate) use command::{
+    Answer, Change, Command, LEDGER_PROBLEM, NewPod, Notice, Removal, Wishes,
+};
 pub use error::{Error, ErrorKind};
 pub(crate) use error::{OnFile, Result};
 pub(crate) use files::{
     CpuTotals, Fallback, Found, Limits, Op, Opening, Outcome, ReadBack, Remains,
 };
 pub(crate) use gpu::{
-    Device, Format, GpuLimit, GpuReading, GpuSource, GpuTerms, GpuTotals, Grant, ShimSource,
+    Device, Format, GpuLimit, GpuReading, GpuSource, GpuTerms, GpuTotals, Grant, Outsider,
+    ShimSource,
 };
+pub(crate) use job::{Asker, Booking, Changes, Job, Member, User};
 pub(crate) use meter::Meter;
 pub(crate) use problem::{Bypass, Part, Problem};
-pub(crate) use record::{Hold, Marks, NodeFacts, Record, State, Statement, Usage, Weights};
+pub(crate) use record::{
+    Account, Entry, Hold, Marks, NodeFacts, Record, State, Statement, Usage, Weights,
+};
 pub(crate) use snapshot::{PodView, Snapshot, Steering, Writes};
-pub(crate) use spec::{KubernetesPod, Origin, PodId, Spec, check_name};
+pub(crate) use spec::{KubernetesPod, Origin, PodId, Spec, check_name, check_pod_name};
 pub(crate) use time::{Monotonic, nanos};

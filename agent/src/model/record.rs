@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ration_policy::{Ledger, Percent, Reservation};
+use ration_policy::{Ledger, Percent, Purse, Reservation};
 
 use super::bandwidth::Bandwidth;
 use super::spec::Spec;
@@ -16,6 +16,21 @@ pub(crate) struct State {
     /// Pods whose removal has been accepted, so that a restart finishes it.
     pub(crate) leaving: Vec<Record>,
     pub(crate) marks: Marks,
+    pub(crate) accounts: Vec<Account>,
+}
+
+/// An account's budget, which outlives its pods and a reboot.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Account {
+    pub(crate) name: String,
+    pub(crate) purse: Purse,
+}
+
+/// A pod's totals for the ledger.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) record: Record,
+    pub(crate) has_ended: bool,
 }
 
 /// What is known of Kubernetes pods and their node apart from any cgroup, and so outlives a reboot.
@@ -77,6 +92,7 @@ pub(crate) struct Statement {
     /// Whether steering stopped at that moment, so that the pod could spend no savings after it.
     pub(crate) is_final: bool,
     pub(crate) age: Duration,
+    pub(crate) held_back: Duration,
     pub(crate) ledger: Ledger,
     /// CPU first.
     pub(crate) usage: Vec<Usage>,
@@ -89,6 +105,7 @@ pub(crate) struct Usage {
     /// The usage counter as last read, so that use while no agent runs can be billed.
     pub(crate) counter: Option<Duration>,
     pub(crate) used: Duration,
+    pub(crate) borrowed: Duration,
     pub(crate) long_run: Option<Percent>,
 }
 
@@ -119,10 +136,11 @@ impl Record {
         }
     }
 
-    /// An earlier agent may have given the pod the weight that it has `earned` after it last stored one.
+    /// An earlier agent may have given the pod a weight after it last stored one. It has `earned` this one.
     pub(crate) fn resume_weight(&mut self, found: Option<u64>, earned: u64) {
+        let is_ours = found.is_some_and(|found| self.spec.may_have_been_given(found, earned));
         match (self.weights(), found) {
-            (Some(weights), Some(found)) if found == earned => weights.held = found,
+            (Some(weights), Some(found)) if is_ours => weights.held = found,
             (_, Some(found)) => self.note_weight(found),
             (_, None) => {}
         }

@@ -1,14 +1,15 @@
 //! The node and its pods at one moment, for anyone to read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ration_policy::{Lane, Ledger, Mode, Percent, TokenRate};
+use ration_policy::{Lane, Ledger, Mode, Percent, Purse, TokenRate};
 
-use super::gpu::Device;
+use super::gpu::{Device, Outsider};
 use super::meter::Meter;
 use super::problem::Problem;
+use super::record::Account;
 use super::spec::{PodId, Spec};
 
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,14 @@ pub(crate) struct Snapshot {
     /// What the node gives out.
     pub(crate) cpu: Percent,
     pub(crate) tokens: TokenRate,
+    /// What pods and accounts hold of those.
+    pub(crate) booked: TokenRate,
+    /// The same for the memory of each GPU, in bytes.
+    pub(crate) booked_memory: BTreeMap<String, u64>,
+    /// What work outside Ration uses.
+    pub(crate) outside_cpu: Percent,
+    pub(crate) outsiders: Vec<Outsider>,
+    pub(crate) accounts: Vec<Account>,
     /// All that NVML lists.
     pub(crate) gpus: Vec<Device>,
     /// The GPUs whose price is in those tokens.
@@ -36,6 +45,9 @@ pub(crate) struct PodView {
     pub(crate) spec: Arc<Spec>,
     pub(crate) ledger: Ledger,
     pub(crate) age: Duration,
+    pub(crate) held_back: Duration,
+    /// Its account's.
+    pub(crate) purse: Option<Purse>,
     pub(crate) problems: Vec<Problem>,
     /// None for a pod that is only on record.
     pub(crate) steering: Option<Steering>,
@@ -48,6 +60,9 @@ pub(crate) struct Steering {
     pub(crate) resources: Vec<(Meter, Lane)>,
     pub(crate) needed_tokens: TokenRate,
     pub(crate) writes: Writes,
+    pub(crate) weight: Option<u64>,
+    /// What work outside Ration uses of the CPU.
+    pub(crate) outside_cpu: Percent,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

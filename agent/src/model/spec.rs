@@ -7,6 +7,7 @@ use ration_policy::{Prices, Reservation, Terms, TokenRate};
 use super::cgroup::{Cgroup, Created};
 use super::error::{ErrorKind, Result};
 use super::gpu::{GpuSource, ShimSource};
+use super::job::{Booking, Changes, Job, Member};
 
 /// Tells a pod from every other that this process has had, whatever their names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +27,10 @@ pub(crate) struct Spec {
     pub(crate) origin: Origin,
     /// With none, any use of a GPU is seen through NVML and billed, but not limited.
     pub(crate) gpu: Option<GpuSource>,
+    pub(crate) job: Job,
+    pub(crate) member: Option<Member>,
+    pub(crate) booking: Booking,
+    pub(crate) changes: Changes,
 }
 
 /// Whose the cgroup is.
@@ -57,7 +62,31 @@ pub(crate) struct KubernetesPod {
 impl Spec {
     pub(crate) fn new(name: &str, terms: Terms, cgroup: Cgroup, origin: Origin) -> Self {
         let name = name.to_owned();
-        Self { name, terms, reserved: None, paused: false, cgroup, origin, gpu: None }
+        let (reserved, paused, gpu, job, member, booking, changes) = Default::default();
+        Self { name, terms, reserved, paused, cgroup, origin, gpu, job, member, booking, changes }
+    }
+
+    /// The namespace, which is empty outside Kubernetes, and the name within it.
+    pub(crate) fn split_name(&self) -> (&str, &str) {
+        self.name.split_once('/').unwrap_or(("", &self.name))
+    }
+
+    /// Its name and its owner's.
+    pub(crate) fn title(&self) -> String {
+        format!("{} ({})", self.name, self.job.owner.name)
+    }
+
+    pub(crate) fn labels(&self) -> &BTreeMap<String, String> {
+        self.kubernetes().map_or(&self.job.labels, |pod| &pod.labels)
+    }
+
+    pub(crate) fn account(&self) -> Option<&str> {
+        self.member.as_ref().map(|member| member.account.as_str())
+    }
+
+    /// Whether it has a queue of its own, apart from any account's.
+    pub(crate) fn has_own_income(&self) -> bool {
+        self.reserved.is_some() || self.member.as_ref().is_none_or(|member| member.named_tokens)
     }
 
     pub(crate) fn kubernetes(&self) -> Option<&KubernetesPod> {
@@ -98,7 +127,20 @@ impl Spec {
 
     /// The weight of a CPU request that costs as much as the reservation.
     pub(crate) fn earned_weight(&self, prices: Prices) -> u64 {
-        self.cgroup.weight_of(self.income().rate() / prices.cpu(), self.uid().is_some())
+        self.weight_of(self.income().rate(), prices)
+    }
+
+    pub(crate) fn weight_of(&self, income: TokenRate, prices: Prices) -> u64 {
+        self.cgroup.weight_of(income / prices.cpu(), self.uid().is_some())
+    }
+
+    /// Whether Ration may have given it the weight that was `found`, if it has `earned` this one.
+    pub(crate) fn may_have_been_given(&self, found: u64, earned: u64) -> bool {
+        let is_raised = self.uid().is_none()
+            && found.is_multiple_of(earned)
+            && (found / earned).is_power_of_two();
+        let is_lowered = self.terms.borrow && found <= self.cgroup.most_for_borrowing(earned);
+        found == earned || is_raised || is_lowered || self.member.is_some()
     }
 
     /// The tokens that Kubernetes' scheduler counts for the pod, whatever an operator has set.
@@ -106,10 +148,18 @@ impl Spec {
         self.uid().map_or(TokenRate::ZERO, |_| self.terms.reservation.rate())
     }
 
-    /// The tokens that the pod takes from the node.
+    /// The tokens that the pod takes from the node. An account books those of its pods.
     pub(crate) fn booked(&self) -> TokenRate {
-        self.income().rate().max(self.scheduled())
+        if self.member.is_some() {
+            TokenRate::ZERO
+        } else {
+            self.income().rate().max(self.scheduled())
+        }
     }
+}
+
+pub(crate) fn check_pod_name(name: &str) -> Result<()> {
+    check_name("a pod's name", name, 253, "._-@")
 }
 
 pub(crate) fn check_name(what: &str, name: &str, longest: usize, extra: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -9,7 +10,8 @@ use super::message::{Message, Overview};
 use crate::config::Config;
 use crate::engine::Input;
 use crate::host::gpu::Gpus;
-use crate::model::{Answer, Command, Error, ErrorKind, Notice, PodView, Result};
+use crate::host::job_id;
+use crate::model::{Answer, Command, Error, ErrorKind, Notice, PodView, Result, State};
 
 /// Sends commands and reads snapshots, from any thread. Whatever returns a `Result` blocks.
 #[derive(Clone)]
@@ -43,7 +45,11 @@ impl Handle {
         answer.recv().map_err(|_| stopped())?
     }
 
-    pub(crate) fn ask(&self, command: Command) -> Result<Answer> {
+    /// A new pod is given its job's id here, since the engine has no calendar.
+    pub(crate) fn ask(&self, mut command: Command) -> Result<Answer> {
+        if let Command::Add(new) = &mut command {
+            new.spec.job.id = job_id(Duration::ZERO);
+        }
         self.call(|reply| Message::Ask(command, reply))
     }
 
@@ -64,6 +70,11 @@ impl Handle {
     pub(crate) fn pod(&self, name: &str) -> Result<PodView> {
         self.tell(Notice::Watched(name.to_owned()));
         self.call(|reply| Message::Show(name.to_owned(), reply))
+    }
+
+    /// All that another agent would need to go on from here.
+    pub(crate) fn state(&self) -> Result<State> {
+        self.call(Message::State)
     }
 
     /// Fails if the steering thread has ended, and waits while it hangs.

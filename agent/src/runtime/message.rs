@@ -10,7 +10,7 @@ use ration_policy::Percent;
 use crate::engine::{Errand, Input};
 use crate::host::gpu::GpuBackend;
 use crate::host::pod::PodFiles;
-use crate::model::{Answer, Command, Fallback, PodId, PodView, Result, Snapshot};
+use crate::model::{Answer, Command, Fallback, PodId, PodView, Result, Snapshot, State};
 
 pub(super) type Files = BTreeMap<PodId, PodFiles>;
 
@@ -23,6 +23,7 @@ pub(super) enum Message {
     Ask(Command, Sender<Result<Answer>>),
     Look(Sender<Result<Overview>>),
     Show(String, Sender<Result<PodView>>),
+    State(Sender<Result<State>>),
     Ping(Sender<Result<()>>),
     Stop(Sender<Result<()>>),
 }

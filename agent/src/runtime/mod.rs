@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::host::gpu::Gpus;
 use crate::host::guard::{Guard, Placement};
+use crate::host::ledger::Ledger;
 use crate::host::now;
 use crate::host::state::Store;
 use crate::model::{Command, ErrorKind, Result, State};
@@ -27,10 +28,18 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     thread.map_err(|error| ErrorKind::Failed.because(format!("cannot start a thread: {error}")))
 }
 
-/// Starts steering, and returns once the pods in `store` have been taken up. With none, nothing is stored.
-pub(crate) fn start(mut config: Config, store: Option<Store>) -> Result<Handle> {
+/// Starts steering, and returns once the pods in `store` have been taken up.
+pub(crate) fn start(config: Config, store: Store) -> Result<Handle> {
+    let state = store.load(now())?;
+    resume(config, state, Some(store))
+}
+
+/// The same for the pods of `state`. With no store, nothing is stored and there is no ledger.
+pub(crate) fn resume(mut config: Config, state: State, store: Option<Store>) -> Result<Handle> {
     let node = config.node_name()?;
-    let state = store.as_ref().map_or_else(|| Ok(State::default()), |store| store.load(now()))?;
+    let jobs = state.pods.iter().chain(&state.leaving).map(|record| record.spec.job.id);
+    let ledger =
+        store.as_ref().map(|_| Ledger::new(&config.state_dir, config.ledger, jobs.collect()));
     if let Some(before) = state.slots_in_use().filter(|before| *before != config.node.gpu_slots) {
         tracing::warn!(
             "node.gpu_slots stays at {before} while pods hold slots: drain the node, then restart the agent"
@@ -51,8 +60,13 @@ pub(crate) fn start(mut config: Config, store: Option<Store>) -> Result<Handle> 
 
     let ((inbox, messages), (tasks, for_relay), (relay, for_worker)) =
         (mpsc::channel(), mpsc::channel(), mpsc::channel());
-    let worker =
-        Worker { store, gpus: gpus.clone(), enforces: !config.observe, inbox: inbox.clone() };
+    let worker = Worker {
+        store,
+        ledger,
+        gpus: gpus.clone(),
+        enforces: !config.observe,
+        inbox: inbox.clone(),
+    };
     let problems = inbox.clone();
     let helpers = [
         spawn("heartbeat", move || worker::relay(guard, &for_relay, &relay, &problems))?,

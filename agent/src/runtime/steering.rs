@@ -22,7 +22,7 @@ use crate::model::{Answer, Monotonic, Notice, PodView, Result, Snapshot};
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
 /// The kernel counts in hundredths of a second, so the host's use over less would be mostly rounding.
 const SHORTEST_SPAN: Duration = Duration::from_millis(500);
-/// Ended pods are remembered, for accounting, for this long and up to this many.
+/// Ended pods are remembered, for collectors, for this long and up to this many.
 const ENDED_KEPT: (Duration, usize) = (Duration::from_secs(24 * 3600), 100);
 
 pub(super) struct Steering {
@@ -79,6 +79,7 @@ impl Steering {
             if time - last_upkeep >= UPKEEP_EVERY {
                 last_upkeep = time;
                 self.feed(time, Input::Notice(Notice::Gpus(self.gpus.devices())));
+                self.feed(time, Input::Notice(Notice::Outsiders(self.gpus.outsiders())));
                 self.feed(time, Input::Upkeep);
             }
             let next = Monotonic((last_due.0 + interval).min(last_upkeep.0 + UPKEEP_EVERY));
@@ -107,6 +108,7 @@ impl Steering {
                 Input::Command(Some(Ticket(self.last_ticket)), command)
             }
             Message::Look(asker) => return drop(asker.send(Ok(self.overview()))),
+            Message::State(asker) => return drop(asker.send(Ok(self.engine.state()))),
             Message::Show(name, asker) => return drop(asker.send(self.engine.pod(&name))),
             Message::Ping(asker) | Message::Stop(asker) => return drop(asker.send(Ok(()))),
         };

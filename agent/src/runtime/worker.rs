@@ -6,12 +6,13 @@ use std::sync::mpsc::{Receiver, Sender};
 
 use super::message::{Files, Message, Relayed, Task};
 use crate::engine::{Errand, Input};
-use crate::host::cgroup;
 use crate::host::gpu::{Gpus, link_aliases};
 use crate::host::guard::Guard;
+use crate::host::ledger::{JobRow, Ledger};
 use crate::host::pod::{Opener, release};
 use crate::host::state::Store;
-use crate::model::{Notice, Remains, Spec};
+use crate::host::{cgroup, now, unix_time};
+use crate::model::{LEDGER_PROBLEM, Notice, Remains, Spec};
 
 /// Keeps the guard informed, and passes each task on once the guard has heard all before it.
 pub(super) fn relay(
@@ -41,19 +42,20 @@ pub(super) fn relay(
 
 pub(super) struct Worker {
     pub(super) store: Option<Store>,
+    pub(super) ledger: Option<Ledger>,
     pub(super) gpus: Arc<Gpus>,
     pub(super) enforces: bool,
     pub(super) inbox: Sender<Message>,
 }
 
 impl Worker {
-    pub(super) fn run(self, tasks: &Receiver<Task>) {
-        for message in tasks.iter().filter_map(|task| self.carry_out(task)) {
-            let _ = self.inbox.send(message);
+    pub(super) fn run(mut self, tasks: &Receiver<Task>) {
+        for task in tasks {
+            let _ = self.carry_out(task).map(|message| self.inbox.send(message));
         }
     }
 
-    fn carry_out(&self, Task { errand, mut files, asker }: Task) -> Option<Message> {
+    fn carry_out(&mut self, Task { errand, mut files, asker }: Task) -> Option<Message> {
         let opener = Opener { gpus: &self.gpus, enforces: self.enforces };
         Some(match errand {
             Errand::Open(pods) => {
@@ -80,6 +82,13 @@ impl Worker {
             Errand::Store(state) => Message::Input(Input::Stored(
                 self.store.as_ref().map_or(Ok(()), |it| it.save(state)),
             )),
+            Errand::Enter(entries) => {
+                let time = (now(), unix_time());
+                let jobs = entries.iter().map(|entry| JobRow::of(entry, time));
+                let failure = self.ledger.as_mut()?.enter(jobs, time.1).err();
+                let problem = failure.map(|error| error.to_string());
+                Message::Input(Input::Notice(Notice::Problem(LEDGER_PROBLEM, problem)))
+            }
             Errand::Tend(pods) => {
                 pods.iter().filter_map(|(_, spec)| spec.shim()).for_each(link_aliases);
                 let commands = pods.iter().filter_map(|(id, spec)| Some((*id, remains(spec)?)));
@@ -99,7 +108,7 @@ impl Worker {
 
 fn remains(pod: &Spec) -> Option<Remains> {
     let runner = format!("/proc/{}", pod.created()?.runner);
-    Some(if Path::new(&runner).exists() {
+    Some(if pod.job.exit_status.is_none() && Path::new(&runner).exists() {
         Remains::Runner
     } else if cgroup::is_empty(&pod.cgroup) {
         Remains::Nothing

@@ -44,6 +44,8 @@ pub struct Identity {
     pub node: Option<String>,
     /// Whether the caller may book past a node's tokens.
     pub may_force: bool,
+    /// For a user on the node itself, their number. Their `name` is then the one that their pods show.
+    pub uid: Option<u32>,
 }
 
 /// What stands behind the API.
@@ -61,7 +63,12 @@ pub trait Fleet: Send + Sync + 'static {
     async fn nodes(&self) -> Result<Vec<NodeView>, Status>;
 
     /// Has `node` carry out a command, and returns the pod once the change is stored.
-    async fn change(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status>;
+    async fn change(
+        &self,
+        node: &str,
+        command: v1::Command,
+        caller: &Identity,
+    ) -> Result<v1::Pod, Status>;
 
     /// Takes note that someone has asked for this pod alone, and may well ask again.
     async fn follow(&self, _pod: &v1::Pod) {}

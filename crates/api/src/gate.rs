@@ -42,7 +42,12 @@ impl ClientCertificate {
                 self.name, needed[0]
             )));
         }
-        Ok(Identity { name: self.name.clone(), node: Some(self.name.clone()), may_force: true })
+        Ok(Identity {
+            name: self.name.clone(),
+            node: Some(self.name.clone()),
+            may_force: true,
+            uid: None,
+        })
     }
 }
 
@@ -87,9 +92,12 @@ impl Gate {
         action: Action,
     ) -> Result<Identity, Status> {
         match &self.0 {
-            Kind::Open => {
-                Ok(Identity { name: "anonymous".to_owned(), node: None, may_force: true })
-            }
+            Kind::Open => Ok(Identity {
+                name: "anonymous".to_owned(),
+                node: None,
+                may_force: true,
+                uid: None,
+            }),
             Kind::Certificates => {
                 let certificate = connection.get::<ClientCertificate>();
                 certificate

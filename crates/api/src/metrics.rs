@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use ration_proto::v1::{Gpu, Node, Pod, Resource};
+use ration_proto::v1::{Account, Gpu, Node, Pod, Resource};
 use tonic::{Code, Status};
 
 use crate::fleet::{Action, Fleet, NodeView};
@@ -24,30 +24,43 @@ const STALE: [Metric<NodeView>; 1] =
     [("node_stale", "1 if the node has stopped reporting.", |view| flag(view.stale))];
 
 #[rustfmt::skip]
-const NODE: [Metric<Node>; 6] = [
+const NODE: [Metric<Node>; 7] = [
     ("node_tokens", "Tokens per second that the node sells.", |node| Some(node.tokens)),
     ("node_reserved_tokens", "Tokens per second that its pods hold.", |node| Some(node.reserved_tokens)),
     ("node_cpu_cores", "Cores that the node gives out.", |node| Some(node.cpu_percent / 100.0)),
     ("node_cpu_usage_cores", "Cores in use, by anything.", |node| Some(node.cpu_usage_percent / 100.0)),
+    ("node_cpu_outside_cores", "Cores in use by work outside Ration.", |node| Some(node.outside_cpu_percent / 100.0)),
     ("node_memory_available_bytes", "Memory that is free or can be freed.", |node| Some(node.memory_available_bytes as f64)),
     ("node_problems", "Things that keep the agent from being ready.", |node| Some(node.problems.len() as f64)),
 ];
 
 #[rustfmt::skip]
-const GPU: [Metric<Gpu>; 3] = [
+const GPU: [Metric<Gpu>; 4] = [
     ("gpu_healthy", "1 if the GPU answers.", |gpu| flag(gpu.healthy)),
     ("gpu_usage_ratio", "The part of the time that the GPU is busy.", |gpu| Some(gpu.usage_percent? / 100.0)),
+    ("gpu_outside_ratio", "The part of its time that goes to work outside Ration.", |gpu| Some(gpu.outside.iter().fold(0.0, |sum, one| sum + one.usage_percent) / 100.0)),
     ("gpu_memory_free_bytes", "The GPU's free memory.", |gpu| Some(gpu.memory_free_bytes? as f64)),
 ];
 
 #[rustfmt::skip]
-const POD: [Metric<Pod>; 13] = [
+const ACCOUNT: [Metric<Account>; 2] = [
+    ("account_tokens", "The account's income per second.", |account| Some(account.tokens)),
+    ("account_queue_tokens", "Its saved tokens, or a debt if negative.", |account| Some(account.queue_tokens)),
+];
+
+const POD_INFO: [Metric<Pod>; 1] =
+    [("pod_owner", "1, with the pod's owner and account.", |_| Some(1.0))];
+
+#[rustfmt::skip]
+const POD: [Metric<Pod>; 15] = [
     ("pod_reservation_tokens", "The pod's income per second.", |pod| Some(pod.reservation)),
     ("pod_queue_tokens", "Saved tokens, or a debt if negative.", |pod| Some(pod.queue_tokens)),
     ("pod_bank_tokens", "The most that the queue can hold.", |pod| Some(pod.bank_tokens)),
     ("pod_earned_tokens_total", "Income.", |pod| Some(pod.earned_tokens)),
     ("pod_paid_tokens_total", "Charges: for use, or under the static and kuscale policies for limits.", |pod| Some(pod.paid_tokens)),
     ("pod_used_tokens_total", "The price of what was really used.", |pod| Some(pod.used_tokens)),
+    ("pod_borrowed_tokens_total", "The part of that which was borrowed, and not charged.", |pod| Some(pod.borrowed_tokens)),
+    ("pod_held_back_seconds_total", "Time for which limits have held the pod back.", |pod| Some(pod.held_back_seconds)),
     ("pod_cpu_limit_cores", "The CPU limit. An open one is the cores that the node gives out.", |pod| Some(pod.cpu.as_ref()?.limit_percent / 100.0)),
     ("pod_cpu_demand_cores", "Estimated use of CPU with no limit.", |pod| Some(pod.cpu.as_ref()?.demand_percent / 100.0)),
     ("pod_limit_writes_total", "Limits written.", |pod| Some(pod.writes as f64)),
@@ -58,8 +71,9 @@ const POD: [Metric<Pod>; 13] = [
 ];
 
 #[rustfmt::skip]
-const RESOURCE: [Metric<Resource>; 2] = [
+const RESOURCE: [Metric<Resource>; 3] = [
     ("pod_usage_seconds_total", "Time used on a resource.", |one| Some(one.used_seconds)),
+    ("pod_borrowed_seconds_total", "The part of that which was borrowed.", |one| Some(one.borrowed_seconds)),
     ("pod_throttled_ratio", "The part of the last second that the limit held the pod back.", |one| Some(one.throttled_percent? / 100.0)),
 ];
 
@@ -120,6 +134,18 @@ impl Labelled {
         self.pods.iter().cloned().zip(self.view.pods.iter()).collect()
     }
 
+    fn accounts(&self) -> Vec<(String, &Account)> {
+        let accounts = self.view.node.accounts.iter();
+        accounts.map(|it| (format!("{},{}", self.node, label("account", &it.name)), it)).collect()
+    }
+
+    fn owned_pods(&self) -> Vec<(String, &Pod)> {
+        let owned = |(labels, pod): (String, &Pod)| {
+            format!("{labels},{},{}", label("owner", &pod.owner), label("account", &pod.account))
+        };
+        self.pods().into_iter().map(owned).zip(self.view.pods.iter()).collect()
+    }
+
     fn pods_gpus(&self) -> Vec<(String, &Resource)> {
         let pods = self.pods.iter().zip(self.view.pods.iter());
         let each = pods.flat_map(|(labels, pod)| pod.gpus.iter().map(move |gpu| (labels, gpu)));
@@ -158,6 +184,8 @@ fn render(views: Vec<NodeView>, own: String) -> impl Iterator<Item = String> {
     std::iter::once(staleness)
         .chain(pieces(&nodes, &NODE, |one| vec![(one.node.clone(), &*one.view.node)]))
         .chain(pieces(&nodes, &GPU, Labelled::gpus))
+        .chain(pieces(&nodes, &ACCOUNT, Labelled::accounts))
+        .chain(pieces(&nodes, &POD_INFO, Labelled::owned_pods))
         .chain(pieces(&nodes, &POD, Labelled::pods))
         .chain(pieces(&nodes, &RESOURCE, Labelled::resources))
         .chain(pieces(&nodes, &POD_GPU, Labelled::pods_gpus))

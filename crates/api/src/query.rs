@@ -37,13 +37,16 @@ fn matching<'a>(
             || pod.namespace.is_empty()
             || pod.namespace == request.namespace
     };
+    let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
+    let is_theirs =
+        |pod: &Pod| passes(&request.owner, &pod.owner) && passes(&request.account, &pod.account);
     let mut found = Vec::new();
     for view in
         nodes.iter().filter(|view| request.node.is_empty() || view.node.name == request.node)
     {
         let pods = view.pods.iter().chain(view.ended.iter().filter(|_| request.include_ended));
         found.extend(
-            pods.filter(|pod| in_namespace(pod) && selector.matches(&pod.labels))
+            pods.filter(|pod| in_namespace(pod) && is_theirs(pod) && selector.matches(&pod.labels))
                 .map(|pod| (pod, view.stale)),
         );
     }
@@ -96,6 +99,13 @@ pub(crate) fn page(
     let pods = first(size, found);
     let next_page_token = pods.last().filter(|_| has_more).map(token).unwrap_or_default();
     Ok(ListPodsResponse { pods, next_page_token })
+}
+
+/// The pod that `user` started as `name`, while another user had a pod of that name.
+pub(crate) fn own_namesake(nodes: &[NodeView], name: &str, user: &str) -> Option<Pod> {
+    let mut pods = nodes.iter().flat_map(|view| view.pods.iter());
+    let name = Pod::namesake(name, user);
+    pods.find(|pod| pod.name == name && pod.owner == user).cloned()
 }
 
 /// The pod that `name` means. That is `namespace/name`, or a bare name: in `namespace` if it is there,

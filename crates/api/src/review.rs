@@ -140,7 +140,7 @@ impl Reviewer {
         } else {
             // The API server's audit log has who minted a token, under this id.
             let name = credential.map_or(name.clone(), |id| format!("{name} ({id})"));
-            Ok(Identity { name, node, may_force: true })
+            Ok(Identity { name, node, may_force: true, uid: None })
         })
     }
 }

@@ -58,7 +58,8 @@ impl Selector {
         parts.map(parse).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    /// Whether it picks what has these labels.
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
             let found = labels
                 .get(key)

@@ -71,8 +71,10 @@ impl<F: Fleet> Service<F> {
         action: fn(String) -> Action,
     ) -> Result<Pod, Status> {
         let scope = name.split_once('/').map_or(namespace, |(namespace, _)| namespace);
-        self.authorize(request, action(scope.to_owned())).await?;
-        query::locate(&self.fleet.nodes().await?, name, namespace, node)
+        let caller = self.authorize(request, action(scope.to_owned())).await?;
+        let nodes = self.fleet.nodes().await?;
+        let own = caller.uid.and_then(|_| query::own_namesake(&nodes, name, &caller.name));
+        own.map_or_else(|| query::locate(&nodes, name, namespace, node), Ok)
     }
 
     async fn change<T>(
@@ -95,7 +97,7 @@ impl<F: Fleet> Service<F> {
         });
         let command =
             api::Command { id: 0, pod: pod.full_name(), who, change: Some(change), force };
-        self.fleet.change(&pod.node, command).await.map(Response::new)
+        self.fleet.change(&pod.node, command, &caller).await.map(Response::new)
     }
 }
 
@@ -125,8 +127,14 @@ impl<F: Fleet> PodService for Service<F> {
         request: Request<api::WatchPodsRequest>,
     ) -> Answer<Self::WatchPodsStream> {
         self.authorize(&request, Action::Read(request.get_ref().namespace.clone())).await?;
-        let api::WatchPodsRequest { interval_seconds, namespace, node, label_selector } =
-            request.into_inner();
+        let api::WatchPodsRequest {
+            interval_seconds,
+            namespace,
+            node,
+            label_selector,
+            owner,
+            account,
+        } = request.into_inner();
         let seconds = interval_seconds.unwrap_or(1.0);
         if !(0.1..=600.0).contains(&seconds) {
             return Err(Status::invalid_argument(format!(
@@ -139,7 +147,14 @@ impl<F: Fleet> PodService for Service<F> {
             ))
         };
         let permit = Arc::clone(&self.watches).try_acquire_owned().map_err(full)?;
-        let filter = api::ListPodsRequest { namespace, node, label_selector, ..Default::default() };
+        let filter = api::ListPodsRequest {
+            namespace,
+            node,
+            label_selector,
+            owner,
+            account,
+            ..Default::default()
+        };
         let watch = Arc::new((Arc::clone(&self.fleet), filter, permit));
 
         let mut interval = tokio::time::interval(Duration::from_secs_f64(seconds));

@@ -52,6 +52,12 @@ fn usual_file() -> Option<&'static Path> {
     Some(Path::new("/etc/ration/agent.toml")).filter(|file| file.exists())
 }
 
+/// The socket and the state directory of an agent that is started with no flags.
+pub fn places() -> [PathBuf; 2] {
+    let named = std::env::var_os("RATION_CONFIG").map(PathBuf::from);
+    Config::places(named.as_deref().or(usual_file()))
+}
+
 impl Args {
     fn load(&self) -> Result<Config, Vec<String>> {
         Config::load(self.config.as_deref().or(usual_file()), |config| {

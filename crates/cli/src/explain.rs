@@ -1,35 +1,115 @@
-//! `ration explain`: the reason for a pod's limits, in a few plain lines.
+//! `ration explain`: the reason for a pod's limits, or how a job went, in a few plain lines.
 
 use anyhow::Result;
-use ration_proto::v1::{GetPodRequest, Pod, Resource};
+use ration_proto::v1::{GetPodRequest, LedgerFilter, ListJobsRequest, Pod, Resource};
+use tonic::Code;
 
-use crate::client::{Need, Server};
+use crate::client::{Client, Failure, Need, Server};
 use crate::options::PodName;
-use crate::output::{amount, say};
+use crate::output::{amount, say, timestamp};
+
+/// Outside work that uses less than this, in percent, is not worth a line.
+const NOTICEABLE: f64 = 10.0;
 
 pub fn run(PodName { name, node }: PodName, server: &Server) -> Result<()> {
     let client = server.connect(Need::Read)?;
-    let pod = client.call(client.pods().get_pod(GetPodRequest {
-        name,
-        namespace: client.namespace.clone(),
-        node,
-    }))?;
-    Ok(explain(&pod).iter().try_for_each(say)?)
+    let request = GetPodRequest { name: name.clone(), namespace: client.namespace.clone(), node };
+    let lines = match client.call(client.pods().get_pod(request)) {
+        Err(unknown) if client.is_agent && Failure::is(&unknown, Some(Code::NotFound)) => {
+            recount(&last_job(&client, &name)?.ok_or(unknown)?)
+        }
+        pod => explain(&pod?),
+    };
+    Ok(lines.iter().try_for_each(say)?)
 }
 
-/// "CPU", "GPU", or with several GPUs, the start of one's id.
+/// The caller's own last job of that name, or else anyone's.
+fn last_job(client: &Client, name: &str) -> Result<Option<Pod>> {
+    let uid = nix::unistd::getuid();
+    let me = nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |it| it.name);
+    let last = |name: &str, owner: &str| {
+        let (namespace, owner) = (client.namespace.clone(), owner.to_owned());
+        let filter = Some(LedgerFilter { namespace, owner, ..Default::default() });
+        let request =
+            ListJobsRequest { filter, name: name.to_owned(), page_size: 1, ..Default::default() };
+        anyhow::Ok(client.call(client.agent().list_jobs(request))?.jobs.pop())
+    };
+    let own = last(name, &me)?.into_iter().chain(last(&Pod::namesake(name, &me), &me)?);
+    let own = own.max_by(|a, b| a.start_time_unix_seconds.total_cmp(&b.start_time_unix_seconds));
+    own.map_or_else(|| last(name, ""), |job| Ok(Some(job)))
+}
+
+/// How a job that has ended went.
+fn recount(job: &Pod) -> Vec<String> {
+    let [from, to] = [0.0, job.age_seconds].map(|age| timestamp(job.start_time_unix_seconds + age));
+    let status = job.exit_status.map(|it| format!(", with exit status {it}")).unwrap_or_default();
+    let mut lines =
+        vec![format!("{} ran from {from} to {to}{status}.", job.full_name()), whose(job)];
+    lines.extend(summary(job));
+    if job.held_back_seconds > 0.1 * job.age_seconds {
+        let hint = if job.borrowed_tokens > 0.0 { "" } else { ", or --borrow on an idle machine," };
+        lines.push(format!("Its limits slowed it: more tokens{hint} would have made it faster."));
+    }
+    lines
+}
+
+fn whose(pod: &Pod) -> String {
+    let some = |words: &str, what: &str| {
+        if what.is_empty() { String::new() } else { format!("{words}{what}") }
+    };
+    let (account, pid) =
+        (some(", in the account ", &pod.account), pod.pid.map(|pid| pid.to_string()));
+    let command = some(", started as: ", &pod.command);
+    let pid = some(", and process ", &pid.unwrap_or_default());
+    format!(
+        "It is {}'s{account}{pid}{}",
+        pod.owner,
+        if command.is_empty() { "." } else { &command }
+    )
+}
+
+/// What a pod has used in all.
+pub fn summary(pod: &Pod) -> Vec<String> {
+    let Pod { reservation, policy, age_seconds, held_back_seconds, .. } = pod;
+    let of_age = |seconds: f64| amount(100.0 * seconds / age_seconds.max(1e-3));
+    let used = pod.cpu.iter().chain(&pod.gpus).map(|resource| {
+        let seconds = resource.used_seconds;
+        format!("{} {seconds:.2} s ({}%)", label(pod, resource), of_age(seconds))
+    });
+    let used = used.collect::<Vec<_>>().join(", ");
+    let [earned, paid, spent, borrowed] =
+        [pod.earned_tokens, pod.paid_tokens, pod.used_tokens, pod.borrowed_tokens].map(amount);
+    let mut tokens = format!("tokens earned {earned}, paid {paid}, used {spent}");
+    tokens.extend((pod.borrowed_tokens > 0.0).then(|| format!(", borrowed {borrowed}")));
+    let held = format!("; held back {held_back_seconds:.2} s ({}%)", of_age(*held_back_seconds));
+    let mut lines = vec![
+        format!("{age_seconds:.2} s at {reservation} tokens ({policy}): {used}"),
+        tokens + &held,
+    ];
+    lines.extend(pod.problems.iter().map(|problem| format!("warning: {problem}")));
+    lines
+}
+
+/// "CPU", or "GPU" with its index. Of several GPUs with none, each goes by the start of its id.
 pub fn label(pod: &Pod, resource: &Resource) -> String {
-    match (resource.id.as_str(), pod.gpus.len()) {
-        ("cpu", _) => "CPU".to_owned(),
-        (_, 1) => "GPU".to_owned(),
-        (id, _) => format!("GPU {:.8}", id.trim_start_matches("GPU-")),
+    match (resource.id.as_str(), resource.index, pod.gpus.len()) {
+        ("cpu", ..) => "CPU".to_owned(),
+        (_, Some(index), _) => format!("GPU {index}"),
+        (_, None, 1) => "GPU".to_owned(),
+        (id, ..) => format!("GPU {:.8}", id.trim_start_matches("GPU-")),
     }
 }
 
 pub fn explain(pod: &Pod) -> Vec<String> {
-    let (name, Pod { reservation, policy, .. }) = (pod.full_name(), pod);
-    let mut lines =
-        vec![format!("{name} earns {reservation} tokens a second, under the {policy} policy.")];
+    let (name, Pod { reservation, policy, account_tokens, .. }) = (pod.full_name(), pod);
+    let income = match pod.account.as_str() {
+        "" => format!("earns {reservation} tokens a second"),
+        _ if reservation < account_tokens => {
+            format!("gets up to {reservation} of its account's {account_tokens} tokens a second")
+        }
+        _ => format!("shares its account's {account_tokens} tokens a second"),
+    };
+    let mut lines = vec![format!("{name} {income}, under the {policy} policy.")];
     if pod.stale {
         lines.push(format!(
             "Its node {} has stopped reporting, so this may be out of date.",
@@ -58,12 +138,29 @@ pub fn explain(pod: &Pod) -> Vec<String> {
             reason(pod, resource)
         ));
     }
+    let crowded = resources().filter(|one| one.outside_percent >= NOTICEABLE);
+    lines.extend(crowded.map(|resource| outside(pod, resource)));
     let cost = |of: fn(&Resource) -> f64| amount(resources().map(|one| one.price * of(one)).sum());
     let charge = match policy.as_str() {
+        "adaptive" if resources().any(|one| one.reason == "borrowed") => format!(
+            "It pays what it has, and has borrowed {} tokens so far. Its use is worth {}",
+            amount(pod.borrowed_tokens),
+            cost(|one| one.usage_percent)
+        ),
         "adaptive" => format!("It pays for what it uses: {}", cost(|one| one.usage_percent)),
         _ => format!("These limits cost {}", cost(|one| one.limit_percent)),
     };
     lines.push(format!("{charge} tokens a second. {}", queue(pod)));
+    if reservation < account_tokens && pod.account_queue_tokens < -0.5 * account_tokens {
+        lines.push(format!("Its account owes {} tokens.", amount(-pod.account_queue_tokens)));
+    }
+    lines.extend((pod.namespace.is_empty() && !pod.owner.is_empty()).then(|| whose(pod)));
+    lines.extend(pod.exit_status.map(|it| {
+        format!("Its command has ended with exit status {it}, and left processes behind.")
+    }));
+    lines.extend(
+        (!pod.last_change.is_empty()).then(|| format!("The last change: {}.", pod.last_change)),
+    );
     if pod.repairs > 0 {
         lines.push(format!(
             "Something else has changed its limits {} time(s); they were put back.",
@@ -72,6 +169,28 @@ pub fn explain(pod: &Pod) -> Vec<String> {
     }
     lines.extend(pod.problems.iter().map(|problem| format!("Problem: {problem}")));
     lines
+}
+
+/// What work outside Ration does to the pod on one resource.
+fn outside(pod: &Pod, resource: &Resource) -> String {
+    let uses = format!(
+        "{}: work outside Ration uses {}%.",
+        label(pod, resource),
+        amount(resource.outside_percent)
+    );
+    let parent = pod.cgroup.rsplit_once('/').map_or("", |(parent, _)| parent);
+    match (resource.id.as_str(), pod.cpu_weight) {
+        ("cpu", Some(0)) => {
+            format!("{uses} While it borrows, it gives way to all else in {parent}.")
+        }
+        ("cpu", Some(weight)) => format!(
+            "{uses} Its weight of {weight} holds against what is in {parent}; against the rest, only the weight of that cgroup does."
+        ),
+        ("cpu", None) => uses,
+        _ => format!(
+            "{uses} Ration cannot hold that back, and does not bill for it; `ration get gpus` says whose it is."
+        ),
+    }
 }
 
 fn reason(pod: &Pod, resource: &Resource) -> String {
@@ -99,18 +218,24 @@ fn reason(pod: &Pod, resource: &Resource) -> String {
         }
         "policy" => "That is what KuScale's law gives for its last usage.".to_owned(),
         "unenforced" => "Ration cannot limit it here, so it pays for what it uses.".to_owned(),
+        "borrowed" => "It is out of tokens, and borrows what paying work leaves.".to_owned(),
         other => format!("The reason is {other}."),
     }
 }
 
 fn queue(pod: &Pod) -> String {
     let (queue, bank) = (pod.queue_tokens, pod.bank_tokens);
-    if queue < -0.5 * pod.reservation {
-        format!("It owes {} tokens.", amount(-queue))
-    } else if queue < 0.5 * pod.reservation {
-        "It has next to nothing saved.".to_owned()
+    let it = if pod.account.is_empty() || pod.reservation < pod.account_tokens {
+        "It"
     } else {
-        format!("It has saved {} tokens, of at most {}.", amount(queue), amount(bank))
+        "Its account"
+    };
+    if queue < -0.5 * pod.reservation {
+        format!("{it} owes {} tokens.", amount(-queue))
+    } else if queue < 0.5 * pod.reservation {
+        format!("{it} has next to nothing saved.")
+    } else {
+        format!("{it} has saved {} tokens, of at most {}.", amount(queue), amount(bank))
     }
 }
 

@@ -1,15 +1,15 @@
-//! `ration get`: pods and nodes, as a table, JSON or YAML.
+//! `ration get`: pods, nodes, accounts and GPUs, as a table, JSON or YAML.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use ration_proto::v1::{self, Node, Pod};
+use ration_proto::v1::{self, Account, Node, Pod};
 use serde::Serialize;
 
 use crate::client::{Need, Server};
 use crate::options::Filter;
-use crate::output::{amount, complain, gibibytes, table};
+use crate::output::{amount, complain, gibibytes, or_dash, table};
 
 #[derive(clap::Subcommand)]
 pub enum What {
@@ -33,6 +33,25 @@ pub enum What {
         #[arg(short, long, default_value = "table")]
         output: Format,
     },
+    /// Each account's tokens, and what its jobs use
+    #[command(visible_alias = "account")]
+    Accounts {
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+    /// Each GPU's load and memory, and the work on it that is outside Ration
+    #[command(visible_alias = "gpu")]
+    Gpus {
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+}
+
+#[derive(Serialize)]
+struct NodesGpu {
+    node: String,
+    #[serde(flatten)]
+    gpu: v1::Gpu,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -54,6 +73,7 @@ const POD: &[Column<Pod>] = &[
     ("GPU USE/LIMIT", |pod| use_and_limit(&pod.gpus)),
     ("POLICY", |pod| pod.policy.clone()),
     ("STATE", state),
+    ("OWNER", |pod| or_dash(&pod.owner)),
 ];
 const OBSERVED_POD: &[Column<Pod>] = &[
     ("NAME", Pod::full_name),
@@ -65,10 +85,18 @@ const OBSERVED_POD: &[Column<Pod>] = &[
 ];
 const WIDE_POD: &[Column<Pod>] = &[
     ("THROTTLED", |pod| format!("{:.0}%", throttled_percent(pod))),
-    ("GPU MEMORY", |pod| {
-        gibibytes(pod.gpus.iter().filter_map(|gpu| gpu.memory_bytes).fold(0, u64::saturating_add))
-    }),
+    ("GPU MEMORY", |pod| sum_of_sizes(pod.gpus.iter().map(|gpu| gpu.memory_bytes))),
     ("NODE", |pod| pod.node.clone()),
+    ("GPUS", |pod| {
+        or_dash(
+            &Vec::from_iter(pod.gpus.iter().filter_map(|gpu| Some(gpu.index?.to_string())))
+                .join(","),
+        )
+    }),
+    ("BORROWED", |pod| if pod.borrow { amount(pod.borrowed_tokens) } else { or_dash("") }),
+    ("ACCOUNT", |pod| or_dash(&pod.account)),
+    ("PID", |pod| pod.pid.map_or(or_dash(""), |pid| pid.to_string())),
+    ("COMMAND", |pod| or_dash(&format!("{:.60}", pod.command))),
 ];
 const NODE: &[Column<Node>] = &[
     ("NAME", |node| node.name.clone()),
@@ -86,11 +114,54 @@ const NODE: &[Column<Node>] = &[
 ];
 const WIDE_NODE: &[Column<Node>] = &[
     ("FREE SLOTS", |node| {
-        node.gpus.iter().map(|gpu| u64::from(gpu.free_slots)).sum::<u64>().to_string()
+        let cut = node.gpus.iter().filter(|gpu| gpu.slots > 0).map(|gpu| u64::from(gpu.free_slots));
+        cut.reduce(u64::saturating_add).map_or(or_dash(""), |free| free.to_string())
     }),
-    ("FREE MEMORY", |node| gibibytes(node.memory_available_bytes)),
+    ("FREE HOST MEMORY", |node| gibibytes(node.memory_available_bytes)),
     ("VERSION", |node| node.agent_version.clone()),
+    ("FREE GPU MEMORY", |node| sum_of_sizes(node.gpus.iter().map(|gpu| gpu.memory_free_bytes))),
+    ("OUTSIDE CORES", |node| amount(node.outside_cpu_percent / 100.0)),
+    ("OUTSIDE GPUS", |node| {
+        amount(
+            node.gpus.iter().flat_map(|gpu| &gpu.outside).map(|it| it.usage_percent / 100.0).sum(),
+        )
+    }),
 ];
+const ACCOUNT: &[Column<Account>] = &[
+    ("NAME", |account| account.name.clone()),
+    ("TOKENS", |account| account.tokens.to_string()),
+    ("QUEUE", |account| amount(account.queue_tokens)),
+    ("PODS", |account| account.pods.to_string()),
+    ("CPU USE", |account| format!("{}%", amount(account.cpu_usage_percent))),
+    ("GPU USE", |account| format!("{}%", amount(account.gpu_usage_percent))),
+    ("BORROWING", |account| if account.borrowing { "yes" } else { "no" }.to_owned()),
+];
+const WIDE_ACCOUNT: &[Column<Account>] =
+    &[("BANK", |account| amount(account.bank_tokens)), ("NODE", |account| account.node.clone())];
+const GPU: &[Column<NodesGpu>] = &[
+    ("NODE", |it| it.node.clone()),
+    ("GPU", |it| it.gpu.index.map_or(it.gpu.id.clone(), |index| index.to_string())),
+    ("USE", |it| it.gpu.usage_percent.map_or(or_dash(""), |usage| format!("{}%", amount(usage)))),
+    ("MEMORY", |it| sum_of_sizes([it.gpu.memory_bytes])),
+    ("BOOKED", |it| gibibytes(it.gpu.booked_memory_bytes)),
+    ("OUTSIDE RATION", |it| {
+        let each = it.gpu.outside.iter().map(
+            |v1::OutsideProcess { pid, user, program, usage_percent, memory_bytes }| {
+                format!(
+                    "{user}'s {program} ({pid}): {}%, {}",
+                    amount(*usage_percent),
+                    gibibytes(*memory_bytes)
+                )
+            },
+        );
+        or_dash(&Vec::from_iter(each).join("; "))
+    }),
+];
+const WIDE_GPU: &[Column<NodesGpu>] = &[("UUID", |it| it.gpu.id.clone())];
+
+fn sum_of_sizes(sizes: impl IntoIterator<Item = Option<u64>>) -> String {
+    sizes.into_iter().flatten().reduce(u64::saturating_add).map_or(or_dash(""), gibibytes)
+}
 
 fn use_and_limit(resources: &[v1::Resource]) -> String {
     let each = resources
@@ -115,6 +186,7 @@ pub fn state(pod: &Pod) -> String {
         (pod.starved, "starved"),
         (pod.shim_bypassed, "bypass"),
         (!pod.problems.is_empty(), "problem"),
+        (pod.cpu.iter().chain(&pod.gpus).any(|one| one.reason == "borrowed"), "borrowing"),
     ];
     states
         .into_iter()
@@ -136,6 +208,26 @@ pub fn run(what: What, server: &Server) -> Result<()> {
     let (name, output, watch, filter) = match what {
         What::Nodes { output } => {
             return show(&client.nodes()?, output, NODE, WIDE_NODE, "no node has reported");
+        }
+        What::Accounts { output } => {
+            let mut accounts =
+                Vec::from_iter(client.nodes()?.into_iter().flat_map(|node| node.accounts));
+            accounts.sort_by(|a, b| a.name.cmp(&b.name));
+            return show(
+                &accounts,
+                output,
+                ACCOUNT,
+                WIDE_ACCOUNT,
+                "no account is set up, or has been used",
+            );
+        }
+        What::Gpus { output } => {
+            let of = |Node { name, gpus, .. }| {
+                gpus.into_iter().map(move |gpu| NodesGpu { node: name.clone(), gpu })
+            };
+            let mut gpus = Vec::from_iter(client.nodes()?.into_iter().flat_map(of));
+            gpus.sort_by_key(|it| (it.node.clone(), it.gpu.index));
+            return show(&gpus, output, GPU, WIDE_GPU, "no GPUs found");
         }
         What::Pods { name, output, watch, filter } => (name, output, watch, filter),
     };
@@ -169,7 +261,7 @@ pub fn run(what: What, server: &Server) -> Result<()> {
 }
 
 /// JSON may carry the controls above ASCII's as they are, but a terminal would act on them.
-fn escape_controls(json: &str) -> String {
+pub fn escape_controls(json: &str) -> String {
     let escape = |c: char| {
         if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }
     };

@@ -8,6 +8,7 @@ mod doctor;
 mod explain;
 mod get;
 mod logging;
+mod login;
 mod manage;
 mod options;
 mod output;
@@ -24,7 +25,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::Server;
 use crate::options::{Filter, PodName};
@@ -48,6 +49,8 @@ enum Command {
     Demo,
     /// Run a command under a budget
     Run(run::Args),
+    /// Put a login session under its user's account; for profile scripts and PAM
+    Login(login::Args),
     /// Run the node agent
     Agent(daemon::Args),
     /// Run the cluster's collector
@@ -67,9 +70,9 @@ enum Command {
     Get(get::What),
     /// Watch pods by node, live
     Top(Filter),
-    /// Add up tokens reserved, paid and used, over each pod's life
+    /// Add up what jobs have used, by account, owner, namespace, pod or job
     Usage(usage::Args),
-    /// Say why a pod's limits are what they are
+    /// Say why a pod's limits are what they are, or how a job went
     Explain(PodName),
     /// Rank the nodes for a new pod, with reasons
     Place(place::Args),
@@ -86,6 +89,8 @@ enum Command {
     Completion { shell: clap_complete::Shell },
     #[command(name = run::launcher::COMMAND, hide = true)]
     Launch(run::launcher::Args),
+    #[command(name = run::steerer::HEIR_COMMAND, hide = true)]
+    Inherit { scratch: std::path::PathBuf },
     #[command(name = demo::workload::COMMAND, hide = true)]
     DemoWorkload(demo::workload::Args),
     #[command(name = ration_agent::GUARD_COMMAND, hide = true)]
@@ -101,11 +106,30 @@ enum Command {
     Uninstall { selector: String },
 }
 
+/// Every command takes the flags that find a server, but its help shows only those that it has a use for.
+fn definition() -> clap::Command {
+    let all = Cli::command();
+    let flags = Vec::from_iter(all.get_arguments().filter(|it| it.is_global_set()).cloned());
+    all.mut_subcommands(|command| {
+        let is_idle = |flag: &&clap::Arg| match command.get_name() {
+            "get" | "top" | "usage" | "explain" | "place" | "reserve" | "pause" | "resume"
+            | "doctor" => false,
+            "remove" => Server::is_for_collectors(flag),
+            "run" | "add" | "login" => flag.get_id() != "server",
+            _ => true,
+        };
+        let hidden = Vec::from_iter(flags.iter().filter(is_idle).map(|it| it.clone().hide(true)));
+        command.args(hidden)
+    })
+}
+
 fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return Ok(run::run(args, server)),
         Command::Launch(args) => return Ok(run::launcher::become_command(&args)),
         Command::Doctor => return doctor::run(server),
+        Command::Inherit { scratch } => run::steerer::inherit(&scratch)?,
+        Command::Login(args) => login::run(&args, server)?,
         Command::Ready => daemon::check_ready(server)?,
         Command::Uninstall { selector } => output::warn(&uninstall::free_all_nodes(&selector)?),
         Command::Collector(args) => collector::run(args)?,
@@ -113,14 +137,14 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
         Command::Usage(args) => usage::run(&args, server)?,
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "ration", &mut script);
+            clap_complete::generate(shell, &mut definition(), "ration", &mut script);
             io::Write::write_all(&mut io::stdout(), &script)?;
         }
         Command::Demo => demo::run()?,
         Command::DemoWorkload(args) => demo::workload::run(&args)?,
         Command::Agent(args) => daemon::run(&args)?,
         Command::Guard(args) => daemon::guard(&args)?,
-        Command::Man { dir } => clap_mangen::generate_to(Cli::command(), dir)?,
+        Command::Man { dir } => clap_mangen::generate_to(definition(), dir)?,
         Command::Config(command) => daemon::config(&command)?,
         Command::Add(args) => manage::add(args, server)?,
         Command::Remove(args) => manage::remove(args, server)?,
@@ -137,7 +161,7 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match definition().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         // A wrong value needs its one line, and no usage.
         Err(error) if error.kind() == ErrorKind::ValueValidation => {

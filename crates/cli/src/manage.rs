@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 use ration_policy::Reservation;
 use ration_proto::v1::{self, add_pod_request::Target};
 
 use crate::client::{Need, Server};
-use crate::options::{GpuArgs, PodName, TermsArgs, absolute};
+use crate::options::{Filing, GpuArgs, PodName, TermsArgs, absolute};
 use crate::output::{say, warn};
 
 #[derive(clap::Args)]
@@ -29,6 +29,8 @@ pub struct AddArgs {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
+    filing: Filing,
+    #[command(flatten)]
     terms: TermsArgs,
     #[command(flatten)]
     gpu: GpuArgs,
@@ -42,6 +44,9 @@ pub struct RemoveArgs {
     /// Free every pod
     #[arg(long)]
     all: bool,
+    /// With --all and no agent: the agent's state directory [default: the one in its settings]
+    #[arg(long, value_name = "DIR", requires = "all")]
+    state_dir: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -79,6 +84,8 @@ pub fn add(args: AddArgs, server: &Server) -> Result<()> {
             .or(args.pid.map(Target::Pid)),
         gpu_files,
         force: args.force,
+        account: args.filing.account,
+        labels: args.filing.labels.into_iter().collect(),
     };
     let client = server.connect_agent()?;
     let response = client.call(client.agent().add_pod(request))?;
@@ -102,8 +109,21 @@ pub fn remove(args: RemoveArgs, server: &Server) -> Result<()> {
         name: args.name.map(|name| server.qualify(name)).unwrap_or_default(),
         all: args.all,
     };
-    let client = server.connect_agent()?;
-    let response = client.call(client.agent().remove_pods(request))?;
+    let response = match server.probe() {
+        Err(down) if args.all && down.is_absent() => {
+            // The settings say nothing about an agent on another socket.
+            let [socket, usual] = crate::daemon::places();
+            let is_usual = !server.is_named() || socket == down.socket();
+            let Some(dir) = args.state_dir.or(is_usual.then_some(usual)) else {
+                bail!("{down}; or free its pods without it, with --state-dir")
+            };
+            ration_agent::free_all_offline(&dir).context("no agent is running")?
+        }
+        _ => {
+            let client = server.connect_agent()?;
+            client.call(client.agent().remove_pods(request))?
+        }
+    };
     warn(&response.warnings);
     response.pods.iter().try_for_each(|pod| say(format!("{} removed", pod.full_name())))?;
     ensure!(

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use bytesize::Unit;
 use clap::Args;
+pub use ration_agent::parse_size as size;
 use ration_policy::{PolicyKind, Reservation};
 use ration_proto::v1;
 
@@ -33,6 +33,12 @@ pub struct Filter {
     /// Only pods on this node
     #[arg(long)]
     node: Option<String>,
+    /// Only this user's pods
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
+    /// Only this account's pods
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
 }
 
 impl Filter {
@@ -41,6 +47,8 @@ impl Filter {
             namespace: if self.all_namespaces { String::new() } else { client.namespace.clone() },
             node: self.node.clone().unwrap_or_default(),
             label_selector: self.selector.clone().unwrap_or_default(),
+            owner: self.owner.clone().unwrap_or_default(),
+            account: self.account.clone().unwrap_or_default(),
             ..Default::default()
         }
     }
@@ -49,9 +57,12 @@ impl Filter {
 /// How a pod is steered.
 #[derive(Args)]
 pub struct TermsArgs {
-    /// The income, in tokens a second: 1 buys 1% of a core, 3 buy 1% of a GPU
+    /// The income, in tokens a second: 1 buys 1% of a core, 3 buy 1% of a GPU [default: your account's]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    tokens: Reservation,
+    tokens: Option<Reservation>,
+    /// Out of tokens, use for free what paying work leaves
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    borrow: Option<bool>,
     /// adaptive (the default), kuscale or static
     #[arg(long, value_name = "P")]
     policy: Option<PolicyKind>,
@@ -87,7 +98,8 @@ pub struct TermsArgs {
 impl TermsArgs {
     pub fn to_request(&self) -> v1::Terms {
         v1::Terms {
-            reservation: self.tokens.get(),
+            reservation: self.tokens.map_or(0.0, Reservation::get),
+            borrow: self.borrow,
             policy: self.policy.map_or("", PolicyKind::name).to_owned(),
             cpu_floor_percent: self.cpu_floor,
             cpu_ceiling_percent: self.cpu_ceiling,
@@ -100,6 +112,22 @@ impl TermsArgs {
             static_v: self.static_v,
         }
     }
+}
+
+/// What a new pod is filed under.
+#[derive(Args)]
+pub struct Filing {
+    /// The account to draw on [default for run: your own]
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub account: String,
+    /// A label to find it by, with -l; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    pub labels: Vec<(String, String)>,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 /// A GPU that KuScale's module or a Gemini scheduler meters and limits.
@@ -162,21 +190,6 @@ pub fn time(text: &str) -> Result<Duration, String> {
         Err(_) => return ration_policy::parse_time(text),
     };
     parsed.ok_or_else(|| "expected a time such as 100ms, 2s or 5m".to_owned())
-}
-
-/// A size such as `8GiB`, `8Gi` or `8G`, which is 8,000,000,000. A bare number is bytes.
-#[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the range is checked")]
-pub fn size(text: &str) -> Result<u64, String> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    // `ByteSize` would refuse a sign, and round some fractions to another byte than earlier releases.
-    let unit = if unit.is_empty() { Some(Unit::Byte) } else { unit.parse().ok() };
-    let number = number.trim().parse::<f64>().ok();
-    let bytes = number.zip(unit).map(|(number, unit)| number * unit.bytes() as f64);
-    let sensible = bytes.filter(|bytes| (1e6..=1e15).contains(bytes));
-    sensible
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| "expected a size of at least 1MB, such as 512MiB or 8G".to_owned())
 }
 
 #[cfg(test)]

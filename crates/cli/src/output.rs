@@ -2,6 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
+
+/// The last second that RFC 3339 can write.
+const YEAR_9999: f64 = 253_402_300_799.0;
 
 /// `text` with control characters made visible, so that a name cannot drive the terminal.
 pub fn harmless(text: &str) -> String {
@@ -22,6 +26,16 @@ pub fn complain(line: impl Display) {
 
 pub fn gibibytes(bytes: u64) -> String {
     format!("{}Gi", amount(bytes as f64 / f64::from(1 << 30)))
+}
+
+/// Unix seconds as a date and time in UTC.
+pub fn timestamp(seconds: f64) -> String {
+    let since = Duration::try_from_secs_f64(seconds.min(YEAR_9999)).unwrap_or_default();
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since).to_string()
+}
+
+pub fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-" } else { text }.to_owned()
 }
 
 pub fn warn(warnings: &[String]) {
@@ -55,6 +69,11 @@ pub fn amount(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_number_is_a_time() {
+        assert_eq!([-1.0, 1e300].map(timestamp), ["1970-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]);
+    }
 
     #[test]
     fn control_characters_stay_text() {

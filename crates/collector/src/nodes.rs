@@ -140,7 +140,12 @@ impl Fleet for Nodes {
         self.decisions.metrics()
     }
 
-    async fn change(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status> {
+    async fn change(
+        &self,
+        node: &str,
+        command: v1::Command,
+        _: &Identity,
+    ) -> Result<v1::Pod, Status> {
         let result = "unknown, since the caller left".to_owned();
         let mut logged = LoggedChange { node, command: command.clone(), result };
         let outcome = self.pass_on(node, command).await;

@@ -19,6 +19,10 @@ pub struct Ledger {
     pub paid: Tokens,
     /// The price of all that the pod really used.
     pub used: Tokens,
+    /// The part of that which was borrowed, and not charged.
+    pub borrowed: Tokens,
+    /// Savings that a smaller bank has no room for. They come back as it grows.
+    pub withheld: Tokens,
 }
 
 /// What happened on one resource since it was last charged for.
@@ -32,6 +36,8 @@ pub(crate) struct Usage {
     pub(crate) used: Option<PercentSeconds>,
     /// Whether there has been no sample for too long to wait for one.
     pub(crate) is_lost: bool,
+    /// Whether the pod was borrowing there.
+    pub(crate) is_lent: bool,
 }
 
 /// What one resource carries over from charge to charge.
@@ -78,6 +84,15 @@ pub(crate) struct Unread {
     pub(crate) most_spent: Tokens,
 }
 
+/// What one charge came to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Charge {
+    pub(crate) used: Tokens,
+    pub(crate) paid: Tokens,
+    /// The fraction of the use of lent resources that cost nothing.
+    pub(crate) free_part: f64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Account {
     income: TokenRate,
@@ -89,15 +104,30 @@ pub(crate) struct Account {
     pub(crate) unread: Unread,
     /// One for each resource, from its first charge on.
     tabs: Vec<Tab>,
+    /// What was charged in place of use that is not known yet.
+    forfeited: Tokens,
 }
 
 impl Account {
-    /// Savings above the new bank are lost, but for those that may have been spent since the pod was
-    /// read. A debt stays.
+    /// Savings above the new bank are withheld, but for those that may have been spent since the pod
+    /// was read. A debt stays.
     pub(crate) fn set_terms(&mut self, terms: &Terms) {
-        (self.income, self.bank) = (terms.reservation.rate(), terms.bank_tokens());
-        self.pays_for_use = terms.pays_for_use();
-        self.ledger.queue = self.ledger.queue.min(self.bank + self.unread.most_spent);
+        let growth = terms.bank_tokens() - std::mem::replace(&mut self.bank, terms.bank_tokens());
+        (self.income, self.pays_for_use) = (terms.reservation.rate(), terms.pays_for_use());
+        let Ledger { queue, withheld, .. } = &mut self.ledger;
+        let back = growth.max(Tokens::ZERO).min(*withheld);
+        let kept = (*queue + back).min(self.bank + self.unread.most_spent);
+        *withheld += (*queue - kept).max(Tokens::ZERO) - back;
+        *queue = kept;
+    }
+
+    /// Replaces the income and the queue with a part of another's.
+    pub(crate) fn live_on(&mut self, income: TokenRate, queue: Tokens) {
+        (self.income, self.ledger.queue) = (income, queue);
+    }
+
+    pub(crate) fn income(&self) -> TokenRate {
+        self.income
     }
 
     pub(crate) fn set_ledger(&mut self, ledger: Ledger) {
@@ -113,10 +143,10 @@ impl Account {
         self.ledger.queue
     }
 
-    /// The savings that are left if all that is not known yet, at these `prices`, turns out badly.
-    pub(crate) fn sure_queue(&self, prices: impl Iterator<Item = Price>) -> Tokens {
-        let unknown = prices.zip(&self.tabs).map(|(price, tab)| price * tab.unbilled).sum();
-        self.ledger.queue - unknown - self.unread.most_spent
+    /// The most that use which is not known yet can cost, at these `prices`.
+    pub(crate) fn at_risk(&self, prices: impl Iterator<Item = Price>) -> Tokens {
+        let unknown: Tokens = prices.zip(&self.tabs).map(|(price, tab)| price * tab.unbilled).sum();
+        unknown + self.unread.most_spent
     }
 
     /// What would be outstanding if the pod went unread for this `time` in all.
@@ -126,15 +156,16 @@ impl Account {
     }
 
     /// Settles a `tick` and the unread time before it, given the usage of each resource over both.
-    /// Returns the price of what was used.
+    /// Where the pod was borrowing, it pays what is left of its `means` and no more.
     pub(crate) fn charge(
         &mut self,
         tick: Seconds,
+        means: Tokens,
         usages: impl ExactSizeIterator<Item = Usage>,
-    ) -> Tokens {
+    ) -> Charge {
         let unread = std::mem::take(&mut self.unread);
         let span = Seconds::from(unread.time) + tick;
-        let (mut paid, mut used) = (Tokens::ZERO, Tokens::ZERO);
+        let [mut paid, mut used, mut lent] = [Tokens::ZERO; 3];
         self.tabs.resize(usages.len(), Tab::default());
         for (usage, tab) in usages.zip(&mut self.tabs) {
             let charge = usage.price * tab.bill(&usage, span, self.pays_for_use);
@@ -145,13 +176,19 @@ impl Account {
                 (false, _) => charge,
             };
             used += usage.price * usage.used.unwrap_or_default();
+            if usage.is_lent {
+                lent += charge;
+            }
         }
+        let free = (paid - means).max(Tokens::ZERO).min(lent);
+        paid -= free;
+        self.ledger.borrowed += free;
         let earlier = (paid * (1.0 - tick / span)).min(unread.most_spent);
         self.ledger.earned += unread.earned - unread.kept;
         self.settle(unread.kept, earlier);
         self.settle(self.income * tick, paid - earlier);
         self.ledger.used += used;
-        used
+        Charge { used, paid, free_part: if free > Tokens::ZERO { free / lent } else { 0.0 } }
     }
 
     fn settle(&mut self, earned: Tokens, paid: Tokens) {
@@ -173,30 +210,45 @@ impl Account {
     }
 
     /// The `ledger` after a time in which nothing steered. Nobody knows which limits the pod held, so
-    /// it pays for what it `used` of each resource. Its income goes towards that and no further, so
-    /// an absence never gains a pod tokens.
+    /// it pays for what it `spent`. Its income goes towards that and no further, so an absence never
+    /// gains a pod tokens. One that `borrows` runs up no debt.
     pub(crate) fn after_absence(
         &self,
         ledger: Ledger,
         away: Duration,
-        used: impl Iterator<Item = (Price, Duration)>,
+        spent: Tokens,
+        borrows: bool,
     ) -> Ledger {
-        let spent: Tokens = used.map(|(price, time)| price * PercentSeconds::of(time)).sum();
         let income = self.income * away;
-        let covered = if self.is_observed { spent } else { spent.min(income) };
+        let paid = if borrows { spent.min(income + ledger.queue.max(Tokens::ZERO)) } else { spent };
+        let covered = if self.is_observed { paid } else { paid.min(income) };
         Ledger {
-            queue: ledger.queue + covered - spent,
+            queue: ledger.queue + covered - paid,
             earned: ledger.earned + income,
-            paid: ledger.paid + spent,
+            paid: ledger.paid + paid,
             used: ledger.used + spent,
+            borrowed: ledger.borrowed + spent - paid,
+            ..ledger
         }
     }
 
     /// The `ledger` after a time whose use is not known, and cost no more than `most`. The pod loses
     /// that much of its savings, rather than get back what it did spend, but runs up no debt.
-    pub(crate) fn after_forfeit(ledger: Ledger, most: Tokens) -> Ledger {
-        let lost = most.min(ledger.queue).max(Tokens::ZERO);
-        Ledger { queue: ledger.queue - lost, paid: ledger.paid + lost, ..ledger }
+    pub(crate) fn after_forfeit(&mut self, ledger: Ledger, most: Tokens) -> Ledger {
+        self.forfeited = most.min(ledger.queue).max(Tokens::ZERO);
+        Ledger {
+            queue: ledger.queue - self.forfeited,
+            paid: ledger.paid + self.forfeited,
+            ..ledger
+        }
+    }
+
+    /// Counts what turns out to have been `spent` in that time. The forfeit and the income have paid for it.
+    pub(crate) fn count_late(&mut self, spent: Tokens) {
+        let counted = spent.min(self.forfeited);
+        self.forfeited -= counted;
+        self.ledger.paid += spent - counted;
+        self.ledger.used += spent;
     }
 }
 
@@ -217,8 +269,8 @@ mod tests {
         for used in used_ms {
             let used = used.map(|ms| PercentSeconds::of(Duration::from_millis(ms)));
             let (price, limit, is_lost) = (Price(3.0), Percent(limit), missed > 10);
-            let usage = Usage { price, limit, is_held: true, used, is_lost };
-            account.charge(Seconds(0.1), [usage].into_iter());
+            let usage = Usage { price, limit, is_held: true, used, is_lost, is_lent: false };
+            account.charge(Seconds(0.1), Tokens::ZERO, [usage].into_iter());
             missed = used.map_or(missed + 1, |_| 0);
         }
         account.ledger().paid.0
@@ -252,25 +304,37 @@ mod tests {
 
     fn ledger(amounts: [f64; 4]) -> Ledger {
         let [queue, earned, paid, used] = amounts.map(Tokens);
-        Ledger { queue, earned, paid, used }
+        Ledger { queue, earned, paid, used, ..Ledger::default() }
     }
 
     #[test]
     fn an_absence_costs_the_use_beyond_its_income_and_gains_nothing() {
-        let after = |is_observed, cpu, gpu| {
-            let used = [(1.0, cpu), (3.0, gpu)]
-                .map(|(price, seconds)| (Price(price), Duration::from_secs(seconds)));
+        let after = |is_observed, spent, borrows| {
             let (before, away) = (ledger([500.0, 1.0, 2.0, 3.0]), Duration::from_secs(10));
-            Account { is_observed, ..account() }.after_absence(before, away, used.into_iter())
+            Account { is_observed, ..account() }.after_absence(before, away, Tokens(spent), borrows)
         };
-        assert_eq!(after(false, 1, 1), ledger([500.0, 1001.0, 402.0, 403.0]));
-        assert_eq!(after(false, 5, 5), ledger([-500.0, 1001.0, 2002.0, 2003.0]));
-        assert_eq!(after(true, 5, 5), ledger([500.0, 1001.0, 2002.0, 2003.0]));
+        assert_eq!(after(false, 400.0, false), ledger([500.0, 1001.0, 402.0, 403.0]));
+        assert_eq!(after(false, 2000.0, false), ledger([-500.0, 1001.0, 2002.0, 2003.0]));
+        assert_eq!(after(true, 2000.0, false), ledger([500.0, 1001.0, 2002.0, 2003.0]));
+        let borrowed = Ledger { borrowed: Tokens(500.0), ..ledger([0.0, 1001.0, 1502.0, 2003.0]) };
+        assert_eq!(after(false, 2000.0, true), borrowed);
+    }
+
+    #[test]
+    fn savings_that_a_cut_has_no_room_for_come_back_with_the_bank_and_no_more() {
+        let mut account = account();
+        account.set_ledger(ledger([313.0, 0.0, 0.0, 0.0]));
+        let mut queue_with = |tokens: &str| {
+            account.set_terms(&Terms::new(tokens.parse().unwrap()));
+            account.queue()
+        };
+        let queues = ["1", "2", "100", "1000"].map(&mut queue_with);
+        assert_eq!(queues, [60.0, 120.0, 313.0, 313.0].map(Tokens));
     }
 
     #[test]
     fn a_forfeit_takes_savings_and_leaves_no_debt() {
-        let after = |queue| Account::after_forfeit(ledger([queue, 1.0, 2.0, 3.0]), Tokens(300.0));
+        let after = |queue| account().after_forfeit(ledger([queue, 1.0, 2.0, 3.0]), Tokens(300.0));
         assert_eq!(after(500.0), ledger([200.0, 1.0, 302.0, 3.0]));
         assert_eq!(after(100.0), ledger([0.0, 1.0, 102.0, 3.0]));
         assert_eq!(after(-50.0), ledger([-50.0, 1.0, 2.0, 3.0]));

@@ -31,7 +31,7 @@ pub(crate) fn claims<'a>(
         recent += lane.usage();
         match lane.wanted(is_fair) {
             Some(own) => (wanted, modest) = (wanted + own, modest + 1.0),
-            None if lane.grant.cut => {
+            None if lane.grant.cut || lane.grant.would_borrow => {
                 stopped = stopped.min(lane.gauge.recent_throttled.get() / capacity)
             }
             None => {}

@@ -2,6 +2,8 @@
 
 mod gauge;
 
+use std::time::Duration;
+
 use self::gauge::Gauge;
 pub use self::gauge::Sample;
 pub(crate) use self::gauge::{LONGEST_GAP, RECENT};
@@ -46,6 +48,8 @@ pub enum Reason {
     Policy,
     /// Nothing can enforce a limit, so the pod pays for what it uses.
     Unenforced,
+    /// The pod is out of tokens, and may have what paying work leaves.
+    Borrowed,
 }
 
 /// What the resource costs the pod, and the limits that it can have.
@@ -59,6 +63,8 @@ pub(crate) struct LaneTerms {
     pub(crate) enforceable: (Percent, Percent),
     /// Whether a limit has any effect.
     pub(crate) enforced: bool,
+    /// Whether a borrower may go past its tokens here.
+    pub(crate) lendable: bool,
     /// How late its meter may show use.
     pub(crate) lag: Seconds,
     /// The weight in node sharing, if it is not the reservation.
@@ -86,6 +92,10 @@ pub(crate) struct Grant {
     pub(crate) held_for: Seconds,
     pub(crate) set_aside: Percent,
     pub(crate) guaranteed: Percent,
+    /// Whether the limit is a loan, for which the pod must give way to any that pays.
+    pub(crate) is_lent: bool,
+    /// Whether the pod would take one.
+    pub(crate) would_borrow: bool,
 }
 
 /// One resource of one pod.
@@ -105,6 +115,7 @@ impl Lane {
             capacity,
             enforceable: (Percent::ZERO, capacity),
             enforced: true,
+            lendable: true,
             lag: Seconds::ZERO,
             share_weight: None,
             floor: Percent::ZERO,
@@ -141,6 +152,16 @@ impl Lane {
     /// The same, or more while the pod uses what others leave.
     pub fn share(&self) -> Percent {
         self.grant.set_aside.max(self.grant.guaranteed)
+    }
+
+    /// Whether the pod is borrowing here, and must give way to any that pays.
+    pub fn is_lent(&self) -> bool {
+        self.grant.is_lent
+    }
+
+    /// The time that it has used without paying.
+    pub fn borrowed(&self) -> Duration {
+        self.gauge.borrowed
     }
 
     /// The estimate of what the pod would use with no limit.
@@ -182,6 +203,7 @@ impl Lane {
     pub fn reason(&self) -> Reason {
         match (self.terms.enforced, self.grant.cut) {
             (false, _) => Reason::Unenforced,
+            _ if self.grant.is_lent => Reason::Borrowed,
             (true, true) => Reason::NodeShare,
             (true, false) => self.decision.reason,
         }
@@ -225,6 +247,7 @@ impl Lane {
             is_held: self.terms.enforced && !self.gauge.starved,
             used: self.gauge.measure(elapsed),
             is_lost,
+            is_lent: self.grant.is_lent,
         }
     }
 

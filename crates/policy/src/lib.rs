@@ -2,15 +2,18 @@
 //!
 //! Each tick the caller gives every [`Pod`] a [`Sample`] per resource, calls [`Node::tick`], and
 //! applies each [`Lane::limit`]. Within that tick the pod's account charges it, its policy asks for
-//! limits, and the node cuts those to what it has.
+//! limits, and the node cuts those to what it has and lends what is left.
 
 mod account;
 mod claims;
 mod ewma;
 mod lane;
+mod lending;
 mod node;
+mod outside;
 mod pod;
 mod policies;
+mod purse;
 mod share;
 mod slots;
 mod solve;
@@ -23,8 +26,10 @@ mod units;
 pub use account::Ledger;
 pub use ewma::Ewma;
 pub use lane::{Lane, Reason, Resource, Sample};
-pub use node::{HostLoad, Node};
-pub use pod::{CPU_LANE, Mode, Pod};
+pub use node::Node;
+pub use outside::HostLoad;
+pub use pod::{CPU_LANE, Mode, Pod, Rank};
+pub use purse::{Membership, Purse, PurseId};
 pub use share::level;
 pub use slots::{FreeSlots, Packing};
 pub use terms::{Bounds, InvalidTerms, NodeTerms, PolicyKind, Prices, Reservation, Terms};

@@ -5,24 +5,18 @@ use std::time::Duration;
 use crate::claims::{Supply, claims};
 use crate::ewma::Ewma;
 use crate::lane::{AT_LIMIT, RECENT, Resource};
+use crate::lending::{left_over, lend};
+use crate::outside::{HostLoad, Leverage};
 use crate::pod::{Mode, Pod};
-use crate::share::{Bid, Kind, level, share};
+use crate::purse::{Purse, PurseId, Purses};
+use crate::share::{Bid, Kind, Loan, level, share};
 use crate::terms::{NodeTerms, Prices};
-use crate::units::{Percent, PercentSeconds, Seconds};
+use crate::units::{Percent, PercentSeconds, Seconds, TokenRate};
 
 /// The least CPU that a node gives out.
 const LEAST_CPU: Percent = Percent(1.0);
 /// The unexplained use of a host whose load is not known.
 const UNKNOWN: Percent = Percent(f64::INFINITY);
-
-/// The CPU time of the whole host over a tick.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct HostLoad {
-    /// All that it has, which may be more than the node gives out.
-    pub capacity: Percent,
-    /// What was not idle. A coarse counter may make this negative, and the next one too high.
-    pub busy: Percent,
-}
 
 /// A lane's resource, pod and index.
 type Place = (Resource, usize, usize);
@@ -41,6 +35,8 @@ pub struct Node {
     is_weighted: bool,
     /// Whether any pod is held to its share of the CPU.
     is_contended: bool,
+    leverage: Leverage,
+    purses: Purses,
     /// Kept between ticks for their memory.
     places: Vec<Place>,
     bids: Vec<Bid>,
@@ -58,6 +54,8 @@ impl Node {
             unexplained: UNKNOWN,
             is_weighted: true,
             is_contended: false,
+            leverage: Leverage::default(),
+            purses: Purses::default(),
             places: Vec::new(),
             bids: Vec::new(),
         }
@@ -98,6 +96,26 @@ impl Node {
         self.is_weighted = is_weighted;
     }
 
+    /// Opens a purse, or changes one. Ids should count up from 0.
+    pub fn set_purse(&mut self, id: PurseId, purse: Purse) {
+        self.purses.set(id, purse);
+    }
+
+    /// A purse as it stands.
+    pub fn purse(&self, id: PurseId) -> Option<Purse> {
+        self.purses.get(id)
+    }
+
+    /// The host's recent use of CPU by anything but the pods.
+    pub fn outside(&self) -> Percent {
+        self.outside.get().max(Percent::ZERO)
+    }
+
+    /// By how much all pods' CPU weights must be raised to hold against that use.
+    pub fn leverage(&self) -> f64 {
+        self.leverage.factor
+    }
+
     /// Hands in the host's load for the coming tick, if it is known.
     pub fn record(&mut self, host: Option<HostLoad>) {
         self.host = host;
@@ -124,20 +142,38 @@ impl Node {
     pub fn tick<P: AsRef<Pod> + AsMut<Pod>>(&mut self, elapsed: Duration, pods: &mut [P]) {
         if !elapsed.is_zero() {
             let explained = pods.iter().map(|pod| pod.as_ref().used_this_tick()).sum();
-            pods.iter_mut().for_each(|pod| pod.as_mut().step(elapsed));
+            pods.iter_mut().for_each(|pod| pod.as_mut().charge(elapsed));
+            self.purses.settle(elapsed, pods);
+            self.purses.deal(pods);
+            pods.iter_mut().for_each(|pod| pod.as_mut().steer(elapsed));
             (self.explained, self.unexplained) = (PercentSeconds::ZERO, UNKNOWN);
-            if let Some(HostLoad { busy, .. }) = self.host {
+            if let Some(host @ HostLoad { busy, .. }) = self.host {
                 let seconds = Seconds::from(elapsed);
                 let by_pods = pods.iter().map(|pod| pod.as_ref().cpu().gauge.last_usage).sum();
                 self.outside.add(busy - by_pods, seconds.0, RECENT.0);
                 (self.explained, self.unexplained) = (explained, busy - explained / seconds);
+                self.leverage.follow(host, self.outside.get(), seconds, pods);
             }
         }
-        self.share(pods);
+        self.share_out(pods);
+    }
+
+    /// Charges pods that leave `elapsed` into a tick.
+    pub fn settle<P: AsMut<Pod>>(&mut self, elapsed: Duration, leaving: &mut [P]) {
+        if !elapsed.is_zero() {
+            leaving.iter_mut().for_each(|pod| pod.as_mut().charge(elapsed));
+        }
+        self.purses.settle(Duration::ZERO, leaving);
     }
 
     /// Turns what the pods ask for into limits. Call it after changing a pod between ticks.
     pub fn share<P: AsRef<Pod> + AsMut<Pod>>(&mut self, pods: &mut [P]) {
+        self.purses.settle(Duration::ZERO, pods);
+        self.purses.deal(pods);
+        self.share_out(pods);
+    }
+
+    fn share_out<P: AsRef<Pod> + AsMut<Pod>>(&mut self, pods: &mut [P]) {
         let (mut places, mut bids) =
             (std::mem::take(&mut self.places), std::mem::take(&mut self.bids));
         find_lanes(&mut places, pods);
@@ -150,11 +186,26 @@ impl Node {
                 let bid = |place: &Place| bid(pods[place.1].as_ref(), place.2, claim(lane(place)));
                 bids.extend(places.iter().map(bid));
             }
-            share(&mut bids, supply.capacity, resource == Resource::Cpu && self.has_spare_cpu());
+            let is_cpu = resource == Resource::Cpu;
+            let left = bids.iter().any(|bid| bid.loan.is_some()).then(|| {
+                let payers = places.iter().zip(&bids).filter(|(_, bid)| bid.loan.is_none());
+                let used =
+                    payers.map(|(&(_, pod, lane), _)| pods[pod].as_ref().lanes[lane].usage());
+                left_over(&bids, used.sum(), supply)
+            });
+            share(&mut bids, supply.capacity, is_cpu && self.has_spare_cpu());
+            match left {
+                Some(Some(left)) => lend(&mut bids, left, is_cpu && self.is_weighted),
+                Some(None) => bids.iter_mut().for_each(|bid| bid.loan = None),
+                None => {}
+            }
             for (&(_, pod, lane), bid) in places.iter().zip(&bids) {
                 pods[pod].as_mut().take_limit(lane, bid, supply.is_fair);
             }
-            if resource == Resource::Cpu {
+            if is_cpu {
+                if left.is_some() {
+                    rank_borrowers(pods);
+                }
                 let is_cut = |(place, bid): (&Place, &Bid)| {
                     bid.kind == Kind::Open && pods[place.1].as_ref().cpu().grant.cut
                 };
@@ -221,25 +272,41 @@ fn bid(pod: &Pod, lane: usize, claim: Percent) -> Bid {
         _ if pod.pays_for_use() && lane.terms.enforced => Kind::Open,
         _ => Kind::Held,
     };
-    let weight = lane.terms.share_weight.unwrap_or(pod.terms().reservation.rate()).0;
-    Bid { weight, kind, limit: lane.asked(), claim }
+    let weight = lane.terms.share_weight.unwrap_or(pod.weight()).0;
+    let purse = pod.membership().zip(pod.part()).map(|(it, part)| (it.purse, part.whole.0));
+    let loan = pod.due_if_borrowing(lane).map(|due| Loan {
+        wanted: claim.min(lane.ceiling()),
+        due,
+        floor: lane.floor(),
+        ceiling: lane.ceiling(),
+        is_running: lane.is_lent(),
+    });
+    Bid { weight, even_weight: weight, purse, kind, limit: lane.asked(), claim, loan }
+}
+
+fn rank_borrowers<P: AsRef<Pod> + AsMut<Pod>>(pods: &mut [P]) {
+    let borrowers = pods.iter().map(P::as_ref).filter(|pod| pod.cpu().is_lent());
+    let lightest = borrowers.map(Pod::cpu_weight).fold(TokenRate(f64::INFINITY), TokenRate::min);
+    pods.iter_mut()
+        .map(P::as_mut)
+        .for_each(|pod| pod.among_borrowers = pod.cpu_weight() / lightest);
 }
 
 /// Sets what each pod of one GPU is sure of: a limit that it pays for, or else what its income buys of
 /// the rest. That does not follow their use, since each change rewrites a scheduler's file.
 fn guarantee<P: AsRef<Pod> + AsMut<Pod>>(places: &[Place], bids: &[Bid], pods: &mut [P]) {
     let bought = |pod: &Pod, lane: usize| {
-        (pod.terms().reservation.rate() / pod.lanes[lane].price()).min(pod.lanes[lane].ceiling())
+        (pod.income() / pod.lanes[lane].price()).min(pod.lanes[lane].ceiling())
     };
     let all = places.iter().zip(bids);
     let held: Percent = bids.iter().filter(|bid| bid.kind != Kind::Open).map(|bid| bid.limit).sum();
     let open = all.clone().filter(|(_, bid)| bid.kind == Kind::Open);
     let claims =
-        open.map(|(&(_, pod, lane), bid)| (bought(pods[pod].as_ref(), lane).0, bid.weight));
+        open.map(|(&(_, pod, lane), bid)| (bought(pods[pod].as_ref(), lane).0, bid.even_weight));
     let level = level(claims, (Percent::WHOLE - held).0);
     for (&(_, pod, lane), bid) in all {
         let pod = pods[pod].as_mut();
-        let sure = bought(pod, lane).min(Percent(level * bid.weight));
+        let sure = bought(pod, lane).min(Percent(level * bid.even_weight));
         let grant = &mut pod.lanes[lane].grant;
         grant.guaranteed = if bid.kind == Kind::Open { sure.min(grant.limit) } else { grant.limit };
     }

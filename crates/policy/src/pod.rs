@@ -1,11 +1,16 @@
 //! One pod: its terms, its account, its resources and the policy that steers them.
 
+mod borrow;
+mod member;
 mod need;
 mod pace;
 mod steer;
 
 use std::time::Duration;
 
+pub use self::borrow::Rank;
+use self::member::Member;
+pub(crate) use self::member::Part;
 use self::need::Need;
 use self::pace::Pace;
 use crate::account::{Account, Ledger};
@@ -13,7 +18,7 @@ use crate::ewma::Ewma;
 use crate::lane::{Lane, Resource, Sample};
 use crate::policies::{self, Policy};
 use crate::terms::{InvalidTerms, NodeTerms, Prices, Terms};
-use crate::units::{Percent, Seconds, TokenRate};
+use crate::units::{Percent, PercentSeconds, Seconds, TokenRate, Tokens};
 
 /// The place of CPU among a pod's lanes. Its GPUs follow, in the order in which they were added.
 pub const CPU_LANE: usize = 0;
@@ -48,6 +53,12 @@ pub struct Pod {
     missed: Duration,
     /// Whether the debt is more than an enforcer's usual overshoot.
     repaying: bool,
+    member: Option<Member>,
+    /// Whether it is a borrower that has run out of tokens.
+    is_out: bool,
+    /// While it borrows CPU, its weight over that of the lightest pod that does.
+    pub(crate) among_borrowers: f64,
+    held_back: Duration,
 }
 
 impl Pod {
@@ -70,6 +81,10 @@ impl Pod {
             raised: false,
             missed: Duration::ZERO,
             repaying: false,
+            member: None,
+            is_out: false,
+            among_borrowers: 1.0,
+            held_back: Duration::ZERO,
         };
         pod.account.set_terms(&pod.terms);
         pod.start_over();
@@ -128,7 +143,7 @@ impl Pod {
         self.lanes[CPU_LANE].gauge.starved = starved;
     }
 
-    /// Changes the terms. Savings above the new bank are lost; a debt stays.
+    /// Changes the terms. Savings above the new bank are withheld until it grows again; a debt stays.
     pub fn set_terms(&mut self, terms: Terms) -> Result<(), InvalidTerms> {
         terms.check()?;
         if !policies::is_same(&self.terms, &terms) {
@@ -171,15 +186,35 @@ impl Pod {
         away: Duration,
         used: impl IntoIterator<Item = (usize, Duration)>,
     ) {
-        let used = used.into_iter().map(|(lane, time)| (self.lanes[lane].price(), time));
-        self.set_ledger(self.account.after_absence(self.ledger(), away, used));
+        let used = Vec::from_iter(used);
+        let spent = used.iter().map(|&(lane, time)| self.price_of(lane, time)).sum();
+        let before = self.ledger();
+        let after = self.account.after_absence(before, away, spent, self.borrows());
+        let free_part = (after.borrowed - before.borrowed) / spent.max(Tokens(1e-9));
+        for (lane, time) in used {
+            self.lanes[lane].gauge.borrowed += time.mul_f64(free_part.clamp(0.0, 1.0));
+        }
+        self.owe(after.paid - before.paid, away);
+        self.set_ledger(after);
     }
 
     /// Takes as much of the pod's savings as this many `gpus` could have spent, for a time whose
     /// counters are lost.
     pub fn forfeit(&mut self, away: Duration, gpus: usize) {
         let most = gpus as f64 * Percent::WHOLE * self.prices.gpu() * away;
-        self.set_ledger(Account::after_forfeit(self.ledger(), most));
+        let before = self.ledger();
+        let after = self.account.after_forfeit(before, most);
+        self.owe(after.paid - before.paid, Duration::ZERO);
+        self.set_ledger(after);
+    }
+
+    /// Counts use of a lane in such a time, once it is known after all.
+    pub fn count_late(&mut self, lane: usize, time: Duration) {
+        self.account.count_late(self.price_of(lane, time));
+    }
+
+    fn price_of(&self, lane: usize, time: Duration) -> Tokens {
+        self.lanes[lane].price() * PercentSeconds::of(time)
     }
 
     /// Restores a lane's long-run use after a restart.
@@ -227,6 +262,11 @@ impl Pod {
     /// The smallest reservation that would have covered the pod's busiest minute so far.
     pub fn needed_tokens(&self) -> TokenRate {
         self.need.get()
+    }
+
+    /// For how long its limits have held it back.
+    pub fn held_back(&self) -> Duration {
+        self.held_back
     }
 
     /// Whether the last tick ended with a decision.

@@ -203,6 +203,8 @@ pub struct Terms {
     pub static_cpu_share: f64,
     /// For `kuscale`: the static weight V, or 0 for dynamic weights.
     pub static_v: f64,
+    /// Whether, out of tokens, it may use for free what paying work leaves.
+    pub borrow: bool,
 }
 
 impl Terms {
@@ -220,6 +222,7 @@ impl Terms {
             interval: None,
             static_cpu_share: 50.0,
             static_v: 10.0,
+            borrow: false,
         }
     }
 
@@ -234,6 +237,10 @@ impl Terms {
         within("the static CPU share", self.static_cpu_share, 0.0, 100.0)?;
         if self.static_v != 0.0 {
             within("the static weight V, unless 0,", self.static_v, 0.001, 1e6)?;
+        }
+        if self.borrow && !self.pays_for_use() {
+            let policy = self.policy.name();
+            return Err(InvalidTerms(format!("only the adaptive policy can borrow, not {policy}")));
         }
         Ok(())
     }

@@ -261,6 +261,8 @@ proptest! {
         // An account of each pod that is kept here, from what it really used: its queue and that use.
         let opening = |each: &Workload| (if each.full_queue { each.terms.bank_tokens().0 } else { 0.0 }, [0.0; 2]);
         let mut accounts: Vec<(f64, [f64; 2])> = scene.workloads.iter().map(opening).collect();
+        // Each pod's last bank, and the savings that cuts of it have set aside.
+        let mut banks: Vec<[f64; 2]> = scene.workloads.iter().map(|each| [each.terms.bank_tokens().0, 0.0]).collect();
         let (mut longest, mut dearest) = (TICK, [0.0f64; 2]);
         scene.run(|world, tick| {
             longest = longest.max(tick);
@@ -273,7 +275,10 @@ proptest! {
                 let (income, bank) = (pod.terms().reservation.get(), pod.terms().bank_tokens().0);
                 let before = std::mem::replace(used, world.tenant(index).used_seconds());
                 let spent = 100.0 * cost(used[0] - before[0], used[1] - before[1]);
-                *queue = (queue.min(bank) + income * tick - spent).min(bank);
+                let [last_bank, aside] = banks[index];
+                let back = aside.min(bank - last_bank).max(0.0);
+                banks[index] = [bank, aside - back + (*queue - bank).max(0.0)];
+                *queue = ((*queue + back).min(bank) + income * tick - spent).min(bank);
                 let one_tick_of_the_node = longest * dearest[pod.gpus().len()];
                 assert!(-*queue <= one_tick_of_the_node, "{} tokens over at {now} s", -*queue);
             }
@@ -356,7 +361,7 @@ proptest! {
             pods[0].record(0, Sample { used: cpu, throttled: Some(cpu_throttled) });
             pods[0].record(1, Sample { used: gpu, throttled: Some(gpu_throttled) });
             node.tick(elapsed, &mut pods);
-            let (terms, Ledger { queue, earned, paid, used }) = (pods[0].terms(), pods[0].ledger());
+            let (terms, Ledger { queue, earned, paid, used, .. }) = (pods[0].terms(), pods[0].ledger());
             prop_assert!([queue, earned, paid, used].iter().all(|tokens| tokens.0.is_finite()));
             // KuScale's own queue holds a second of income, whatever the bank and the charges.
             let unspent = earned - paid + 1e-9 * (earned + paid);

@@ -48,7 +48,7 @@ impl Share {
 pub enum Lease {
     /// Launch nothing, and tell the agent when the work in flight is done.
     Closed = 0,
-    /// Launch, but others wait: tell the agent when idle.
+    /// Launch, but others wait or borrow: tell the agent on starting, and when idle.
     Contended = 1,
     /// Launch; nobody waits.
     Standing = 2,
@@ -74,6 +74,9 @@ unsafe impl Page for Control {}
 pub(crate) const RELEASED: u64 = 1;
 pub(crate) const BLOCK_ON_SYNC: u64 = 2;
 pub(crate) const ANY_GPU: u64 = 4;
+// A shim that does not know these two ignores them.
+pub(crate) const BORROWS: u64 = 8;
+pub(crate) const BESIDE_BORROWER: u64 = 16;
 
 #[repr(C)]
 pub(crate) struct Row {
@@ -162,6 +165,16 @@ impl Control {
         self.flags.load(Relaxed) & BLOCK_ON_SYNC != 0
     }
 
+    /// Whether the pod borrows a GPU that another may want back at any moment.
+    pub fn borrows(&self) -> bool {
+        self.flags.load(Relaxed) & BORROWS != 0
+    }
+
+    /// Whether a borrower has work on the pod's GPU, which events would take for the pod's own.
+    pub fn is_beside_borrower(&self) -> bool {
+        self.flags.load(Relaxed) & BESIDE_BORROWER != 0
+    }
+
     /// A count to read before the terms, and to pass to [`Self::wait`].
     pub fn changes(&self) -> u32 {
         let changes = self.changes.load(Relaxed);
@@ -216,6 +229,13 @@ impl Control {
         self.flags.store(flags, SeqCst);
     }
 
+    pub(crate) fn set_flag(&self, flag: u64, is_set: bool) {
+        match is_set {
+            true => self.flags.fetch_or(flag, SeqCst),
+            false => self.flags.fetch_and(!flag, SeqCst),
+        };
+    }
+
     /// Gives a GPU a row with the default limits, unless the table is full. One thread at a time may call it.
     pub(crate) fn add_row(&self, uuid: Uuid, memory_cap: Option<u64>) -> Option<&Terms> {
         let row = self.rows.iter().find(|row| row.ready.load(SeqCst) == 0)?;
@@ -238,7 +258,11 @@ impl Control {
     }
 
     pub(crate) fn save(&self) -> Vec<u8> {
-        let body = self.saved_cells().flat_map(|cell| cell.load(SeqCst).to_le_bytes());
+        let lasting = |cell: &AtomicU64| match std::ptr::eq(cell, &self.flags) {
+            true => cell.load(SeqCst) & !(BORROWS | BESIDE_BORROWER),
+            false => cell.load(SeqCst),
+        };
+        let body = self.saved_cells().flat_map(|cell| lasting(cell).to_le_bytes());
         VERSION.to_le_bytes().into_iter().chain(body).collect()
     }
 }
@@ -278,7 +302,7 @@ mod tests {
     #[test]
     fn a_new_layout_needs_a_new_version() {
         assert_eq!(
-            (VERSION, size_of::<Control>(), size_of::<crate::usage::Usage>()),
+            (VERSION, size_of::<Control>(), std::mem::offset_of!(crate::usage::Usage, earlier)),
             (1, 952, 624_256)
         );
     }

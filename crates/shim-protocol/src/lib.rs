@@ -25,7 +25,8 @@ pub use broker::{Broker, BrokerSettings, GpuReading, Gpus, PodChannel, PodSettin
 pub use uuid::Uuid;
 
 /// Covers the messages, the saved terms and both page layouts. Running pods keep their shim across an
-/// upgrade, so a change to any of these needs a new number.
+/// upgrade, so a change that such a shim would misread needs a new number. It ignores a new flag, and
+/// a field at the end of a page.
 pub const VERSION: u32 = 1;
 
 /// The environment variable that names a pod's directory.

@@ -19,6 +19,8 @@ pub const CLAIM_LIFE: u64 = 20 * MS;
 pub struct Usage {
     pub(crate) uuids: [UuidCell; MAX_GPUS],
     pub(crate) accounts: [Account; MAX_GPUS],
+    /// For each account, the GPU time on the pages of earlier agents.
+    pub(crate) earlier: [AtomicU64; MAX_GPUS],
 }
 
 // SAFETY: atomics of eight bytes only.
@@ -28,6 +30,16 @@ impl Usage {
     /// Finds or opens the pod's account for a GPU, and returns its row; `None` if all rows are taken.
     pub fn open(&self, uuid: Uuid) -> Option<usize> {
         self.uuids.iter().position(|cell| cell.claim(uuid))
+    }
+
+    /// Brings the totals on an earlier agent's page over to this one, so that the time in which no agent
+    /// ran can be counted. Every process of the pod may do so.
+    pub fn carry_on_from(&self, old: &Self) {
+        for (from, uuid) in old.uuids.iter().map_while(UuidCell::get).enumerate() {
+            let used = old.accounts[from].used.load(SeqCst);
+            let total = used.saturating_add(old.earlier[from].load(SeqCst));
+            self.open(uuid).map(|row| self.earlier[row].fetch_max(total, SeqCst));
+        }
     }
 
     /// The accounts that have been opened.

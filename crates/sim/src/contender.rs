@@ -9,6 +9,8 @@ pub enum Contender {
     Ideal,
     /// Ration's default policy.
     Adaptive,
+    /// The same, borrowing what is idle once it is out of tokens.
+    Borrow,
     /// The tokens split evenly between CPU and GPU.
     Static,
     /// The fixed split of the tokens that does best, found with hindsight.
@@ -32,7 +34,7 @@ pub enum Contender {
 
 impl Contender {
     /// All of them, those with a budget first.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Ideal,
         Self::Adaptive,
         Self::Static,
@@ -42,6 +44,7 @@ impl Contender {
         Self::Captain2,
         Self::Captain10,
         Self::Vpa,
+        Self::Borrow,
         Self::Unlimited,
         Self::Weights,
     ];
@@ -51,6 +54,7 @@ impl Contender {
         match self {
             Self::Ideal => "ideal",
             Self::Adaptive => "adaptive",
+            Self::Borrow => "borrow",
             Self::Static => "static",
             Self::BestStatic => "best-static",
             Self::Kuscale => "kuscale",
@@ -63,11 +67,16 @@ impl Contender {
         }
     }
 
-    /// Whether the reservation has any bearing on its limits.
+    /// Whether it keeps to the reservation.
     pub fn has_budget(self) -> bool {
         !matches!(
             self,
-            Self::Captain2 | Self::Captain10 | Self::Vpa | Self::Unlimited | Self::Weights
+            Self::Captain2
+                | Self::Captain10
+                | Self::Vpa
+                | Self::Borrow
+                | Self::Unlimited
+                | Self::Weights
         )
     }
 }

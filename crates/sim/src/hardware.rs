@@ -27,12 +27,20 @@ pub(crate) fn run_together(tenants: &mut [&mut Tenant], cpu: f64, seconds: f64) 
     used / seconds
 }
 
-/// Slows the pods down until they fit. A GPU gives its pods equal turns, and the CPU goes by weight.
+/// Slows the pods down until they fit. A GPU gives its pods equal turns, borrowers last, and the CPU
+/// goes by weight.
 fn contend(tenants: &[&mut Tenant], paces: &mut [Pace], cpu: f64) {
     let rivals = || (0..tenants.len()).filter(|&pod| tenants[pod].shares_the_node());
     let turn = |pod: usize| {
         let beside = rivals().filter(|&other| tenants[other].gpu == tenants[pod].gpu);
-        level(beside.map(|other| (paces[other].rate[1], 1.0)), 100.0).min(100.0)
+        let class = |borrows: bool| {
+            let members = beside.clone().filter(move |&it| tenants[it].borrows_gpu() == borrows);
+            members.map(|other| (paces[other].rate[1], 1.0))
+        };
+        let borrows = tenants[pod].borrows_gpu();
+        let ahead = if borrows { class(false).map(|(rate, _)| rate).sum() } else { 0.0 };
+        let room = f64::max(100.0 - ahead, 0.0);
+        level(class(borrows), room).min(room)
     };
     let turns: Vec<f64> = rivals().map(turn).collect();
     for (pod, &turn) in rivals().zip(&turns) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ration_policy::{HostLoad, InvalidTerms, Node, Percent, Pod, Prices};
+use ration_policy::{HostLoad, InvalidTerms, Node, Percent, Pod, Prices, Purse, PurseId};
 
 use crate::enforcers::PERIOD;
 use crate::hardware::run_together;
@@ -67,6 +67,11 @@ impl Host {
     /// The policy's view of the node.
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    /// Opens a purse for pods to share.
+    pub fn set_purse(&mut self, id: PurseId, purse: Purse) {
+        self.node.set_purse(id, purse);
     }
 
     /// Starts a pod, whether or not the node has the tokens for it.

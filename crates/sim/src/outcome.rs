@@ -23,6 +23,8 @@ pub struct Outcome {
     pub tokens_paid: f64,
     /// The price of what it used.
     pub tokens_used: f64,
+    /// The part of that which it borrowed.
+    pub tokens_borrowed: f64,
     /// For a fixed split with a GPU: the percentage of the tokens that went to CPU.
     pub static_cpu_share: Option<f64>,
 }
@@ -42,6 +44,7 @@ impl Outcome {
             latency,
             tokens_paid: tenant.tokens_paid(),
             tokens_used: tenant.tokens_used(),
+            tokens_borrowed: tenant.tokens_borrowed(),
             static_cpu_share: (is_split && tenant.gpu.is_some())
                 .then_some(tenant.terms.static_cpu_share),
         }

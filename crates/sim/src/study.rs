@@ -107,6 +107,7 @@ impl Study {
         let mut steering = Steering::Ration;
         match contender {
             Contender::Adaptive => terms.policy = PolicyKind::Adaptive,
+            Contender::Borrow => (terms.policy, terms.borrow) = (PolicyKind::Adaptive, true),
             Contender::Static => terms.policy = PolicyKind::Static,
             Contender::BestStatic => {
                 (terms.policy, terms.static_cpu_share) =

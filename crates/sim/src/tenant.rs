@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ration_policy::{InvalidTerms, Ledger, Node, Pod, Prices, Terms, Tokens};
+use ration_policy::{InvalidTerms, Ledger, Membership, Node, Pod, Prices, Rank, Terms, Tokens};
 
 use crate::TINY;
 use crate::enforcers::{Bucket, Cfs, Counters};
@@ -11,6 +11,8 @@ use crate::work::Work;
 
 /// The weight of a cgroup that nobody has set one for: that of a core.
 const USUAL_WEIGHT: f64 = 100.0;
+/// That of the kernel's idle class.
+const IDLE_WEIGHT: f64 = 0.3;
 
 /// How a pod runs at one moment.
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,6 +40,7 @@ pub struct Tenant {
     blind_gpu: bool,
     pub(crate) cpu_weight: Option<f64>,
     full_queue: bool,
+    membership: Option<Membership>,
     prices: Prices,
     cfs: Cfs,
     bucket: Bucket,
@@ -65,6 +68,7 @@ impl Tenant {
             blind_gpu: false,
             cpu_weight: None,
             full_queue: false,
+            membership: None,
             prices: Prices::default(),
             cfs: Cfs::default(),
             bucket: Bucket::default(),
@@ -97,6 +101,11 @@ impl Tenant {
     /// The same pod, starting with its bank's worth saved or not.
     pub fn with_full_queue(self, full_queue: bool) -> Self {
         Self { full_queue, ..self }
+    }
+
+    /// The same pod, drawing on a purse of its host's.
+    pub fn with_membership(self, membership: Membership) -> Self {
+        Self { membership: Some(membership), ..self }
     }
 
     /// The same pod under a baseline.
@@ -150,7 +159,12 @@ impl Tenant {
 
     /// What it has been charged. A baseline is charged for its limits, or with none, for its use.
     pub fn tokens_paid(&self) -> f64 {
-        self.paid
+        if self.terms.borrow { self.tokens_used() - self.tokens_borrowed() } else { self.paid }
+    }
+
+    /// The price of what it has used for free.
+    pub fn tokens_borrowed(&self) -> f64 {
+        self.pod().map_or(0.0, |pod| pod.ledger().borrowed.0)
     }
 
     /// How often its CPU quota has been written.
@@ -168,10 +182,19 @@ impl Tenant {
     }
 
     pub(crate) fn cpu_weight(&self) -> f64 {
-        let is_weighed =
-            self.steering == Steering::Weights || self.pod().is_some_and(Pod::pays_for_use);
-        let by_reservation = (self.terms.reservation.rate() / self.prices.cpu()).0;
-        self.cpu_weight.unwrap_or(if is_weighed { by_reservation } else { USUAL_WEIGHT })
+        let rank = match self.steering {
+            Steering::Weights => Some(Rank::Paying(self.terms.reservation.rate())),
+            _ => self.pod().filter(|pod| pod.pays_for_use()).map(Pod::rank),
+        };
+        self.cpu_weight.unwrap_or(match rank {
+            Some(Rank::Paying(income)) => (income / self.prices.cpu()).0,
+            Some(Rank::Borrowing(times)) => IDLE_WEIGHT * times,
+            None => USUAL_WEIGHT,
+        })
+    }
+
+    pub(crate) fn borrows_gpu(&self) -> bool {
+        self.pod().is_some_and(|pod| pod.gpus().iter().any(|gpu| gpu.is_lent()))
     }
 
     fn price(&self, amounts: [f64; 2]) -> f64 {
@@ -183,7 +206,10 @@ impl Tenant {
         self.controller = Controller::new(self.steering, &self.terms, self.gpu, node)?;
         let queue = if self.full_queue { self.terms.bank_tokens() } else { Tokens::ZERO };
         match &mut self.controller {
-            Controller::Ration(pod) => pod.set_ledger(Ledger { queue, ..Ledger::default() }),
+            Controller::Ration(pod) => {
+                pod.set_ledger(Ledger { queue, ..Ledger::default() });
+                pod.set_membership(self.membership);
+            }
             Controller::Ideal(purse) => purse.level = queue.0,
             _ => {}
         }

@@ -52,6 +52,8 @@ impl Api {
         group: &Group,
     ) -> Result<v1::AddPodResponse, Status> {
         self.call(self.agent().add_pod(v1::AddPodRequest {
+            account: String::new(),
+            labels: Default::default(),
             name: name.to_owned(),
             terms: Some(v1::Terms { reservation, ..Default::default() }),
             target: Some(Target::Cgroup(group.dir().display().to_string())),

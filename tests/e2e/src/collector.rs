@@ -94,6 +94,9 @@ impl FakeAgent {
 pub fn made_up_report(node: usize, pods: usize) -> v1::Report {
     let name = format!("gpu-node-{node:04}");
     let resource = |id: &str, backend: &str| v1::Resource {
+        borrowed_seconds: 0.0,
+        index: None,
+        outside_percent: 0.0,
         id: id.into(),
         backend: backend.into(),
         reason: "demand".into(),

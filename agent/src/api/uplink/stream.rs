@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use ration_api::{Bearer, ClientTls, Connection, Fleet, dial_tcp};
+use ration_api::{Bearer, ClientTls, Connection, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
 use ration_proto::v1::{self, AgentMessage};
@@ -77,6 +77,13 @@ async fn connect(
     Ok(dial_tcp(address, tls.as_ref(), Bearer { token, user: None }).await?)
 }
 
+/// The pods as those who cannot log in to the node may see them.
+fn discreet(pods: &[v1::Pod]) -> Vec<v1::Pod> {
+    let mut pods = pods.to_vec();
+    pods.iter_mut().for_each(v1::Pod::hide_arguments);
+    pods
+}
+
 struct Reporter<'a> {
     service: &'a Service,
     outbox: mpsc::Sender<AgentMessage>,
@@ -96,10 +103,10 @@ impl Reporter<'_> {
         let view = self.service.view().await?;
         let is_news =
             self.ended.replace(Arc::clone(&view.ended)).is_none_or(|sent| sent != view.ended);
-        let ended = is_news.then(|| v1::EndedPods { pods: view.ended.to_vec() });
+        let ended = is_news.then(|| v1::EndedPods { pods: discreet(&view.ended) });
         self.send(Message::Report(v1::Report {
             node: Some((*view.node).clone()),
-            pods: view.pods.to_vec(),
+            pods: discreet(&view.pods),
             ended,
         }))
         .await
@@ -108,7 +115,7 @@ impl Reporter<'_> {
     /// A report goes ahead of the outcome, so that whoever asked sees the change at once.
     async fn obey(&mut self, command: v1::Command) -> Result<(), Status> {
         let id = command.id;
-        let outcome = match self.service.change("", command).await {
+        let outcome = match self.service.change_for(None, command).await {
             Ok(pod) => v1::Outcome { id, pod: Some(pod), ..Default::default() },
             Err(status) => v1::Outcome {
                 id,

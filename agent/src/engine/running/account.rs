@@ -13,9 +13,25 @@ impl Running {
     }
 
     pub(super) fn resume_meter(&mut self, lane: usize) {
-        if let Some(Usage { used, long_run, .. }) = self.saved(lane).cloned() {
-            self.meters[lane].used.resume(used);
+        if let Some(Usage { used, borrowed, long_run, counter, .. }) = self.saved(lane).cloned() {
+            let meter = &mut self.meters[lane];
+            meter.used.resume(used);
+            (meter.borrowed_before, meter.stored_lifetime) = (borrowed, counter);
             long_run.into_iter().for_each(|usage| self.pod.set_long_run_usage(lane, usage));
+        }
+    }
+
+    /// Counts what the pod's shims used between the last agent's last store and this one's start, once
+    /// they have said.
+    pub(super) fn count_late(&mut self) {
+        for (lane, meter) in self.meters.iter_mut().enumerate().skip(1) {
+            let Some(gpu) = self.gpus.gpus.iter().find(|gpu| gpu.id == meter.id) else { continue };
+            meter.lifetime = gpu.lifetime;
+            if let Some(stored) = meter.stored_lifetime.take_if(|_| !gpu.earlier.is_zero()) {
+                let missed = gpu.earlier.saturating_sub(stored).min(self.age);
+                meter.used.resume(meter.used.sum() + missed);
+                self.pod.count_late(lane, missed);
+            }
         }
     }
 
@@ -56,11 +72,19 @@ impl Running {
         let usage = self.meters.iter().zip(self.pod.lanes()).map(|(meter, lane)| Usage {
             id: meter.id.clone(),
             // An observed pod is not held to its budget, so it must not be billed for that later.
-            counter: meter.used.last().filter(|_| self.pod.mode() != Mode::Observed),
+            counter: meter
+                .lifetime
+                .or(meter.used.last())
+                .filter(|_| self.pod.mode() != Mode::Observed),
             used: meter.used.sum(),
+            borrowed: meter.borrowed_before + lane.borrowed(),
             long_run: Some(lane.long_run_usage()),
         });
+        // What it used of a GPU that it has not opened again still counts.
+        let is_closed = |saved: &&Usage| self.meters.iter().all(|meter| meter.id != saved.id);
+        let usage = usage.chain(self.record.account.usage.iter().filter(is_closed).cloned());
         let account = Statement {
+            held_back: self.record.account.held_back + self.pod.held_back(),
             at: Monotonic(last_tick.0 + self.head_start),
             unread: self.pod.unread(),
             is_final: false,

@@ -25,21 +25,29 @@ impl Running {
 
     /// Enforces each lane's limit.
     pub(in crate::engine) fn apply(&mut self, turn: &mut Turn) {
+        // A borrower is ranked last before its limit is opened.
+        self.follow_rank(turn);
         let mut cpu = self.pod.cpu().limit();
         if cpu >= self.whole_host && self.pod.pays_for_use() {
             cpu = (self.whole_host * CLEAR_OF_THE_HOST).min(self.highest);
         }
         self.write(cpu, turn, |pod, index| {
             let lane = &pod.pod.lanes()[index];
-            let (guaranteed, share) = (lane.guaranteed(), lane.share());
-            GpuLimit { limit: lane.limit(), resting: pod.resting(index), guaranteed, share }
+            let (guaranteed, share, is_lent) = (lane.guaranteed(), lane.share(), lane.is_lent());
+            GpuLimit {
+                limit: lane.limit(),
+                resting: pod.resting(index),
+                guaranteed,
+                share,
+                is_lent,
+            }
         });
     }
 
     /// Leaves the pod on its resting limits and its own weight.
     pub(in crate::engine) fn rest(&mut self, turn: &mut Turn) {
         self.write(self.resting(CPU_LANE), turn, |pod, lane| GpuLimit::fixed(pod.resting(lane)));
-        self.weigh(false, turn);
+        self.weigh(None, turn);
     }
 
     /// The quota is written only when it changes, since each write refills the kernel's bucket.

@@ -7,7 +7,7 @@ use tracing::Level;
 
 use super::Running;
 use crate::engine::messages::Turn;
-use crate::model::{CpuTotals, GpuReading, GpuSource, GpuTotals, Meter, Op, Part, Result};
+use crate::model::{CpuTotals, GpuReading, GpuSource, GpuTotals, Meter, Op, Part, Problem, Result};
 
 impl Running {
     /// A pod with no backend of its own can use only the GPUs that NVML lists.
@@ -48,6 +48,11 @@ impl Running {
                 ids.extend((!ids.contains(&gpu.id)).then(|| gpu.id.clone()));
                 self.add_lane(gpu, ids.iter().take_while(|id| **id != gpu.id).count());
             }
+        }
+        if self.pod.terms().borrow {
+            // Work that goes around the shim would not give way.
+            let obeys = !reading.problems.iter().any(|it| matches!(it, Problem::Bypass(_)));
+            (1..self.meters.len()).for_each(|lane| self.pod.set_lendable(lane, obeys));
         }
         self.gpus = reading;
     }
@@ -100,6 +105,7 @@ impl Running {
         mut take: impl FnMut(&mut Pod, usize, Sample),
     ) {
         let cpu = self.cpu.take().and_then(Result::ok);
+        self.count_late();
         for (lane, meter) in self.meters.iter_mut().enumerate() {
             let totals = match lane {
                 CPU_LANE => cpu.map(|cpu| (cpu.used, cpu.throttled)),

@@ -9,14 +9,14 @@ use super::world::StoreFault::{Lost, Unsynced};
 use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, World, add, cgroup, change, gpu, reserve, spec};
 use crate::engine::Input;
 use crate::model::{
-    Bandwidth, Change, Command, Created, ErrorKind, GpuSource, KubernetesPod, NewPod, NodeFacts,
-    Notice, Origin, Remains, Removal, ShimSource, Spec,
+    Asker, Bandwidth, Change, Command, Created, ErrorKind, GpuSource, KubernetesPod, NewPod,
+    NodeFacts, Notice, Origin, Remains, Removal, ShimSource, Spec,
 };
 
 const OWN: Bandwidth = Bandwidth { quota_us: Some(70_000), period_us: 50_000, burst_us: 2000 };
 
 fn remove(name: &str) -> Command {
-    Command::Remove(Removal::Named(name.into()))
+    Command::Remove(Removal::Named(name.into(), Asker::root()))
 }
 
 fn on_kubernetes(name: &str, tokens: f64) -> Spec {
@@ -136,7 +136,15 @@ fn tokens_must_fit_the_node_unless_forced_or_lowered() {
     );
     assert_eq!(world.group("b").limit, NO_LIMIT);
     world
-        .ask(Command::Add(NewPod { spec: spec("b", 90.0), full_queue: false, force: true }.into()))
+        .ask(Command::Add(
+            NewPod {
+                spec: spec("b", 90.0),
+                full_queue: false,
+                force: true,
+                wishes: Default::default(),
+            }
+            .into(),
+        ))
         .unwrap();
     world.ask(reserve("b", 80.0)).unwrap();
     assert_eq!(world.ask(reserve("b", 81.0)).unwrap_err().kind(), ErrorKind::Exhausted);
@@ -260,7 +268,11 @@ fn a_command_whose_runner_was_killed_keeps_its_budget_until_its_last_process_end
 fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
     let mut world = World::new("", &["web"]);
     let spec = Spec { origin: Origin::Unit("web".into()), ..spec("web", 10.0) };
-    world.ask(Command::Add(NewPod { spec, full_queue: true, force: false }.into())).unwrap();
+    world
+        .ask(Command::Add(
+            NewPod { spec, full_queue: true, force: false, wishes: Default::default() }.into(),
+        ))
+        .unwrap();
     world.run(0.1);
     world.make("web", NO_LIMIT);
     world.run(0.5);
@@ -275,7 +287,12 @@ fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
 fn what_was_used_between_the_last_tick_and_a_store_is_billed_after_a_restart() {
     for end in [World::kill, World::stop] {
         let mut world = World::new("interval = '10s'", &["web"]);
-        let new = NewPod { spec: spec("web", 100.0), full_queue: true, force: false };
+        let new = NewPod {
+            spec: spec("web", 100.0),
+            full_queue: true,
+            force: false,
+            wishes: Default::default(),
+        };
         world.ask(Command::Add(new.into())).unwrap();
         world.run(10.0);
         world.group("web").demand[0] = Percent(300.0);
@@ -361,7 +378,12 @@ fn a_pod_whose_cpu_is_now_left_alone_gets_its_own_limit_even_across_a_crash() {
 fn a_crash_costs_a_shim_what_its_gpu_could_have_spent_and_a_stop_costs_nothing() {
     let mut world = World::new("", &["a"]);
     let gpu = Some(GpuSource::Shim(ShimSource::at("/s".into(), false)));
-    let new = NewPod { spec: Spec { gpu, ..spec("a", 30.0) }, full_queue: true, force: false };
+    let new = NewPod {
+        spec: Spec { gpu, ..spec("a", 30.0) },
+        full_queue: true,
+        force: false,
+        wishes: Default::default(),
+    };
     world.ask(Command::Add(new.into())).unwrap();
     let mut queue_after = |end: fn(&mut World)| {
         end(&mut world);

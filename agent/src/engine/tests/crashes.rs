@@ -10,7 +10,7 @@ use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, StoreFault, World, change, reserve
 use crate::config::Config;
 use crate::engine::Ticket;
 use crate::model::{
-    Bandwidth, Change, Command, GpuSource, KubernetesPod, Monotonic, NewPod, Notice, Origin,
+    Asker, Bandwidth, Change, Command, GpuSource, KubernetesPod, Monotonic, NewPod, Notice, Origin,
     PodView, Removal, ShimSource,
 };
 
@@ -106,7 +106,9 @@ impl History<'_> {
                 spec.origin = Origin::Kubernetes(KubernetesPod { uid, ..KubernetesPod::default() });
             }
         }
-        Command::Add(NewPod { spec, full_queue: true, force: false }.into())
+        Command::Add(
+            NewPod { spec, full_queue: true, force: false, wishes: Default::default() }.into(),
+        )
     }
 
     fn ask(&mut self, index: usize) {
@@ -116,7 +118,7 @@ impl History<'_> {
                 self.new_pod(name, tokens),
                 Some(Wish { tokens, is_paused: false, is_left_alone: false }),
             ),
-            (Some(_), 0) => (Command::Remove(Removal::Named(name.into())), None),
+            (Some(_), 0) => (Command::Remove(Removal::Named(name.into(), Asker::root())), None),
             (Some(old), 1) => (
                 change(name, Change::Pause(!old.is_paused)),
                 Some(Wish { is_paused: !old.is_paused, ..old }),

@@ -6,7 +6,9 @@ use ration_policy::{Percent, Tokens};
 
 use super::world::{GPU, NO_LIMIT, OWN_WEIGHT, World, add, change, gpu, reserve, spec};
 use crate::engine::Input;
-use crate::model::{Bandwidth, Change, Command, GpuSource, NewPod, Notice, Removal, Spec, Writes};
+use crate::model::{
+    Asker, Bandwidth, Change, Command, GpuSource, NewPod, Notice, Removal, Spec, Writes,
+};
 
 fn quota(percent: u64) -> Bandwidth {
     Bandwidth { quota_us: Some(1000 * percent), ..NO_LIMIT }
@@ -115,7 +117,7 @@ fn weights_follow_tokens_among_neighbours_and_an_outside_one_becomes_the_pods_ow
     world.group("a").weight = 9;
     world.ask(reserve("a", 100.0)).unwrap();
     assert_eq!(world.group("a").weight, 1024);
-    world.ask(Command::Remove(Removal::Named("b".into()))).unwrap();
+    world.ask(Command::Remove(Removal::Named("b".into(), Asker::root()))).unwrap();
     assert_eq!([world.group("a").weight, world.group("b").weight], [9, OWN_WEIGHT]);
 }
 
@@ -126,7 +128,12 @@ fn while_a_weight_is_refused_no_decision_relies_on_weights() {
         let mut world = World::new("interval = '2s'", &["greedy", neighbour]);
         world.group(neighbour).refuses_weights = refuses;
         world.group("greedy").demand[0] = Percent(800.0);
-        let greedy = NewPod { spec: spec("greedy", 400.0), full_queue: true, force: false };
+        let greedy = NewPod {
+            spec: spec("greedy", 400.0),
+            full_queue: true,
+            force: false,
+            wishes: Default::default(),
+        };
         world.ask(Command::Add(greedy.into())).unwrap();
         world.ask(add(spec(neighbour, 400.0))).unwrap();
         world.run(20.0);

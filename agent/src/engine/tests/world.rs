@@ -12,9 +12,9 @@ pub(crate) use super::group::{GPU, OWN_WEIGHT};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, Errand, Input, Ticket};
 use crate::model::{
-    Answer, Bandwidth, Cgroup, Change, Command, CpuTotals, Device, ErrorKind, Fallback, Found,
-    GpuReading, Monotonic, NewPod, Notice, Op, Opening, Origin, Outcome, PodId, PodView, Record,
-    Remains, Result, Spec, State,
+    Answer, Asker, Bandwidth, Cgroup, Change, Command, CpuTotals, Device, Entry, ErrorKind,
+    Fallback, Found, GpuReading, Monotonic, NewPod, Notice, Op, Opening, Origin, Outcome, PodId,
+    PodView, Record, Remains, Result, Spec, State,
 };
 
 pub(crate) const CORES: f64 = 8.0;
@@ -57,6 +57,7 @@ pub(crate) struct World {
     pub(crate) answers: HashMap<Ticket, Result<Answer>>,
     pub(crate) warnings: Vec<String>,
     pub(crate) ended: Vec<PodView>,
+    pub(crate) ledger: Vec<Entry>,
     pub(crate) engine: Option<Engine>,
     files: BTreeMap<PodId, Files>,
     waiting: VecDeque<Effect>,
@@ -78,11 +79,13 @@ pub(crate) fn spec(name: &str, tokens: f64) -> Spec {
 }
 
 pub(crate) fn add(spec: Spec) -> Command {
-    Command::Add(NewPod { spec, full_queue: false, force: false }.into())
+    Command::Add(
+        NewPod { spec, full_queue: false, force: false, wishes: Default::default() }.into(),
+    )
 }
 
 pub(crate) fn change(name: &str, change: Change) -> Command {
-    Command::Change(name.to_owned(), change.into())
+    Command::Change(name.to_owned(), change.into(), Asker::root())
 }
 
 pub(crate) fn reserve(name: &str, tokens: f64) -> Command {
@@ -92,6 +95,7 @@ pub(crate) fn reserve(name: &str, tokens: f64) -> Command {
 pub(crate) fn gpu() -> Device {
     Device {
         uuid: GPU.into(),
+        index: 0,
         name: "card".into(),
         memory_bytes: 8 << 30,
         mig: false,
@@ -122,6 +126,7 @@ impl World {
             answers: HashMap::new(),
             warnings: Vec::new(),
             ended: Vec::new(),
+            ledger: Vec::new(),
             engine: None,
             files: BTreeMap::new(),
             waiting: VecDeque::new(),
@@ -311,6 +316,7 @@ impl World {
                 let outcomes = pods.into_iter().map(release).collect();
                 self.feed(Input::Released(outcomes));
             }
+            Errand::Enter(entries) => self.ledger.extend(entries),
             Errand::Store(state) => {
                 let fault = self.faults.pop_front().flatten();
                 self.is_behind = fault == Some(StoreFault::Lost);
@@ -338,6 +344,7 @@ impl World {
             identity: group.identity,
             limit: group.limit,
             weight: Some(group.weight),
+            can_idle: true,
             cpu: CpuTotals { used: group.used[0], throttled: None },
             highest: Percent(f64::INFINITY),
             limited_descendant: None,

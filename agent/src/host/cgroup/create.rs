@@ -14,12 +14,27 @@ use crate::model::{Bandwidth, Cgroup, Created, Error, ErrorKind, OnFile, Result}
 
 /// Followed by the pid of the process that waits for the command.
 const PREFIX: &str = "ration-run-";
+/// The same for a login's own process.
+const LOGIN_PREFIX: &str = "ration-login-";
 /// On v2, where the waiting process goes when the cgroup that it is in has to take children.
 const WAITING_ROOM: &str = "ration-supervisor";
 
+/// A process that needs a cgroup.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Newcomer<'a> {
+    pub(crate) pid: u32,
+    /// Its parent, which waits for it. A login's process is its own.
+    pub(crate) runner: u32,
+    /// Whether it must not be taken out from under a memory or CPU limit.
+    pub(crate) is_confined: bool,
+    /// The cgroup of a pod that it is in and may leave. The new one goes beside that.
+    pub(crate) beside: Option<&'a Cgroup>,
+}
+
 /// Makes, limits and removes a cgroup as `ration run` would, and returns where it was.
 pub fn probe_cgroup() -> Result<PathBuf> {
-    let created = make(std::process::id(), std::process::id())?;
+    let pid = std::process::id();
+    let created = make(Newcomer { pid, runner: pid, ..Newcomer::default() }, PREFIX)?;
     let limited = CpuControl::open(&created.cgroup, true)
         .and_then(|mut cpu| cpu.set(Bandwidth::of_percent(Percent(1.0), cpu.held().period_us)));
     remove_created(&created)?;
@@ -27,21 +42,23 @@ pub fn probe_cgroup() -> Result<PathBuf> {
     Ok(created.cgroup.dir().parent().unwrap_or(Path::new("/")).to_owned())
 }
 
-/// Makes a cgroup for `runner`'s child `pid`, and moves that into it. If the child is
-/// `confined`, that must not take it out from under a memory or CPU limit.
-pub(crate) fn create_around(pid: u32, runner: u32, confined: bool) -> Result<Created> {
-    let created = make(pid, runner)?;
-    let allowed = if confined { check_no_limit_is_left(&created) } else { Ok(()) };
+/// Makes a cgroup for a process, and moves that into it.
+pub(crate) fn create_around(newcomer: Newcomer) -> Result<Created> {
+    let Newcomer { pid, runner, is_confined, beside } = newcomer;
+    let created = make(newcomer, if pid == runner { LOGIN_PREFIX } else { PREFIX })?;
+    let allowed = if is_confined { check_no_limit_is_left(&created, beside) } else { Ok(()) };
     allowed
         .and_then(|()| move_to(&created.cgroup, pid))
         .inspect_err(|_| drop(remove_created(&created)))?;
     Ok(created)
 }
 
-fn check_no_limit_is_left(created: &Created) -> Result<()> {
+fn check_no_limit_is_left(created: &Created, beside: Option<&Cgroup>) -> Result<()> {
     let left =
         created.origin.dir().ancestors().take_while(|dir| !created.cgroup.dir().starts_with(dir));
-    let mut files = left.flat_map(|dir| ["memory.max", "cpu.max"].map(|file| dir.join(file)));
+    let files = left.flat_map(|dir| ["memory.max", "cpu.max"].map(|file| dir.join(file)));
+    let mut files =
+        files.filter(|file| beside.is_none_or(|pod| *file != pod.dir().join("cpu.max")));
     match files.find(|file| fs::read_to_string(file).is_ok_and(|limit| !limit.starts_with("max"))) {
         Some(file) => Err(ErrorKind::Denied.because(format!(
             "the command would have to leave the limit in {}: run it in a cgroup of its own, with `systemd-run --user --scope -p Delegate=yes`",
@@ -51,22 +68,29 @@ fn check_no_limit_is_left(created: &Created) -> Result<()> {
     }
 }
 
-fn make(pid: u32, runner: u32) -> Result<Created> {
-    let origin = Mounts::read()?.around(pid)?;
-    if let Some(managed) = claim::managed_around(&origin) {
+fn make(Newcomer { pid, runner, beside, .. }: Newcomer, prefix: &str) -> Result<Created> {
+    let (mounts, name) = (Mounts::read()?, format!("{prefix}{runner}"));
+    let mut origin = mounts.around(pid)?;
+    if pid != runner && origin.dir().ends_with(&name) && claim::managed_around(&origin).is_none() {
+        // An agent moved it there, and died before it had stored the pod.
+        dissolve(&std::mem::replace(&mut origin, mounts.around(runner)?), &origin)?;
+    }
+    let managed = claim::managed_around(&beside.map_or(origin.clone(), Cgroup::parent));
+    if let Some(managed) = managed {
         return Err(ErrorKind::Conflict.because(format!(
             "this process is in {}, which Ration already manages, and budgets cannot be nested",
             managed.display()
         )));
     }
-    let (parent, vacated) = match &origin {
-        Cgroup::V1 { .. } => (origin.clone(), false),
-        Cgroup::V2 { dir } => {
+    let (parent, vacated) = match (beside, &origin) {
+        (Some(pod), _) => (pod.parent(), false),
+        (None, Cgroup::V1 { .. }) => (origin.clone(), false),
+        (None, Cgroup::V2 { dir }) => {
             v2_parent(dir, &[pid, runner]).map_err(|why| with_remedy(why, &origin))?
         }
     };
     sweep(&parent);
-    let cgroup = parent.child(&format!("{PREFIX}{runner}"));
+    let cgroup = parent.child(&name);
     if cgroup.dirs().iter().any(|dir| dir.exists()) {
         return Err(ErrorKind::Conflict
             .because(format!("{} is still in use by an earlier command", cgroup.dir().display())));
@@ -83,8 +107,12 @@ fn make(pid: u32, runner: u32) -> Result<Created> {
 
 /// Removes the cgroup. Returns how many processes were still in it, and were moved back.
 pub(crate) fn remove_created(created: &Created) -> Result<usize> {
-    let home =
-        if created.vacated { created.origin.child(WAITING_ROOM) } else { created.origin.clone() };
+    let home = match &created.origin {
+        origin if created.vacated => origin.child(WAITING_ROOM),
+        // The pod that it came from has ended.
+        origin if !origin.dir().exists() => created.cgroup.parent(),
+        origin => origin.clone(),
+    };
     let left = pids(&created.cgroup).len();
     dissolve(&created.cgroup, &home)?;
     if created.vacated {

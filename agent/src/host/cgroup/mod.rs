@@ -15,14 +15,16 @@ use std::path::{Path, PathBuf};
 
 pub(super) use control::CpuControl;
 pub use create::probe_cgroup;
-pub(crate) use create::{create_around, remove_created};
+pub(crate) use create::{Newcomer, create_around, remove_created};
 pub(crate) use memory::working_set;
 pub(crate) use mounts::Mounts;
 pub use mounts::describe_cgroups;
 pub(crate) use pods::PodCgroups;
 pub(crate) use threads::{Thread, threads};
 
-use crate::model::{Cgroup, Result};
+use crate::model::{Cgroup, IDLE_WEIGHT, Result};
+
+const IDLE_FILE: &str = "cpu.idle";
 
 impl Cgroup {
     /// Each directory once.
@@ -39,6 +41,14 @@ impl Cgroup {
                 Self::V1 { cpu: cpu.join(name), cpuacct: cpuacct.join(name) }
             }
             Self::V2 { dir } => Self::V2 { dir: dir.join(name) },
+        }
+    }
+
+    fn parent(&self) -> Self {
+        let up = |dir: &Path| dir.parent().unwrap_or(dir).to_owned();
+        match self {
+            Self::V1 { cpu, cpuacct } => Self::V1 { cpu: up(cpu), cpuacct: up(cpuacct) },
+            Self::V2 { dir } => Self::V2 { dir: up(dir) },
         }
     }
 
@@ -79,17 +89,33 @@ pub(super) fn enable_cpu(cgroup: &Cgroup) {
     }
 }
 
+/// Kernels from 5.15 on have an idle class.
+pub(super) fn can_idle(cgroup: &Cgroup) -> bool {
+    cgroup.dir().join(IDLE_FILE).exists()
+}
+
 /// The weight that ranks a cgroup among its siblings while the CPU is short.
 pub(super) fn weight(cgroup: &Cgroup) -> Result<u64> {
-    files::read(cgroup.dir().join(cgroup.weight_file()), files::number)
+    let read = |name| files::read(cgroup.dir().join(name), files::number);
+    // An idle cgroup reads as having about the least weight.
+    read(cgroup.weight_file())
+        .map(|weight| if weight <= 3 && read(IDLE_FILE) == Ok(1) { IDLE_WEIGHT } else { weight })
 }
 
 /// Writes the `new` weight, unless something has changed the `old`. Returns the one that it has now.
 pub(super) fn swap_weight(cgroup: &Cgroup, [old, new]: [u64; 2]) -> Result<u64> {
-    match weight(cgroup)? {
-        found if found != old => Ok(found),
-        _ => files::write(cgroup.dir(), cgroup.weight_file(), &new.to_string()).map(|()| new),
+    let (found, write) =
+        (weight(cgroup)?, |name, value: &str| files::write(cgroup.dir(), name, value));
+    if found != old {
+        return Ok(found);
     }
+    if new == IDLE_WEIGHT {
+        return write(IDLE_FILE, "1").map(|()| new);
+    }
+    if old == IDLE_WEIGHT {
+        write(IDLE_FILE, "0")?;
+    }
+    write(cgroup.weight_file(), &new.to_string()).map(|()| new)
 }
 
 fn pids_in(dir: &Path) -> Vec<u32> {

@@ -144,7 +144,7 @@ impl Mounts {
     }
 
     /// Where a process is now, be that the root or a cgroup that cannot be limited.
-    pub(super) fn around(&self, pid: u32) -> Result<Cgroup> {
+    pub(crate) fn around(&self, pid: u32) -> Result<Cgroup> {
         let (cpu, cpuacct) = self.paths_of(pid)?;
         self.at(&cpu, &cpuacct)
     }
@@ -158,6 +158,18 @@ impl Mounts {
             )));
         }
         self.adoptable(&path)
+    }
+
+    /// The scope that logind has made for a session of `uid`'s, if the process is in one. It has to stay there.
+    pub(crate) fn session_scope(&self, pid: u32, uid: u32) -> Result<Option<Cgroup>> {
+        let around = self.around(pid)?;
+        let name = around.dir().file_name().unwrap_or_default().to_string_lossy();
+        let is_session = name.starts_with("session-") && name.ends_with(".scope");
+        if !is_session || !around.parent().dir().ends_with(format!("user-{uid}.slice")) {
+            return Ok(None);
+        }
+        super::enable_cpu(&around);
+        self.by_dir(around.dir()).map(Some)
     }
 
     /// The cgroup of a systemd unit, for adopting. The one nearest to the root wins, so a system

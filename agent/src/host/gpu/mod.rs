@@ -1,6 +1,7 @@
 //! GPU usage and limits, behind one trait.
 
 mod audit;
+mod discount;
 mod files;
 mod gemini;
 mod gemini_format;
@@ -13,6 +14,7 @@ mod tally;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub(super) use nvml::Watch;
 pub use nvml::describe_gpus;
 use ration_policy::Percent;
 use ration_shim_protocol::{Broker, BrokerSettings};
@@ -25,7 +27,7 @@ use self::nvml::Monitor;
 use self::observed::Observed;
 use self::shim::ShimBackend;
 use crate::model::{
-    Cgroup, Device, ErrorKind, GpuLimit, GpuReading, GpuSource, Result, ShimSource,
+    Cgroup, Device, ErrorKind, GpuLimit, GpuReading, GpuSource, Outsider, Result, ShimSource,
 };
 
 /// Meters and limits one pod's GPUs. It is called from the tick, so nothing in it may wait.
@@ -86,6 +88,15 @@ impl Gpus {
     /// How busy a GPU is, if NVML knows.
     pub(crate) fn load(&self, uuid: &str) -> Option<nvml::Load> {
         self.nvml.load(uuid)
+    }
+
+    /// The processes on GPUs that are in no pod, as of the last second.
+    pub(crate) fn outsiders(&self) -> Vec<Outsider> {
+        self.nvml.outsiders()
+    }
+
+    pub(super) fn watch(&self, cgroup: &Cgroup) -> Watch {
+        self.nvml.watch(cgroup)
     }
 
     fn broker(&self) -> Result<&Broker> {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::tally::{POLL_EVERY, Poller, Seen, Watched};
 use crate::model::Cgroup;
-use crate::model::{Device, ErrorKind, Result};
+use crate::model::{Device, ErrorKind, Outsider, Result};
 
 /// The GPUs' health, mode and load are checked once in this many polls.
 const POLLS_PER_CHECK: u32 = 4;
@@ -32,6 +32,7 @@ pub(crate) struct Load {
 
 struct Shared {
     loads: Mutex<BTreeMap<String, Load>>,
+    outsiders: Mutex<Vec<Outsider>>,
     devices: Mutex<Result<Vec<Device>>>,
     watched: Mutex<Vec<Weak<Watched>>>,
     polled: Mutex<Instant>,
@@ -42,7 +43,7 @@ struct Shared {
 pub(super) struct Monitor(OnceLock<Arc<Shared>>);
 
 /// One pod's usage according to NVML.
-pub(super) struct Watch(Arc<Watched>, Arc<Shared>);
+pub(crate) struct Watch(Arc<Watched>, Arc<Shared>);
 
 /// A line for each of this host's GPUs, or why NVML cannot list them.
 pub fn describe_gpus() -> Result<Vec<String>> {
@@ -58,6 +59,7 @@ impl Monitor {
         self.0.get_or_init(|| {
             let shared = Arc::new(Shared {
                 loads: Mutex::default(),
+                outsiders: Mutex::default(),
                 devices: Mutex::new(Err(ErrorKind::Failed.because("NVML does not answer"))),
                 watched: Mutex::default(),
                 polled: Mutex::new(Instant::now()),
@@ -79,6 +81,10 @@ impl Monitor {
 
     pub(super) fn load(&self, uuid: &str) -> Option<Load> {
         self.shared().loads.lock().get(uuid).copied()
+    }
+
+    pub(super) fn outsiders(&self) -> Vec<Outsider> {
+        self.shared().outsiders.lock().clone()
     }
 
     /// The pod is watched from whenever NVML starts.
@@ -119,9 +125,10 @@ impl Watch {
     }
 }
 
-fn describe(device: &nvml_wrapper::Device) -> std::result::Result<Device, NvmlError> {
+fn describe(index: u32, device: &nvml_wrapper::Device) -> std::result::Result<Device, NvmlError> {
     Ok(Device {
         uuid: device.uuid()?,
+        index,
         name: device.name()?,
         memory_bytes: device.memory_info()?.total,
         mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
@@ -133,7 +140,7 @@ fn describe(device: &nvml_wrapper::Device) -> std::result::Result<Device, NvmlEr
 fn check_devices(nvml: &Nvml, known: &mut Vec<Device>) {
     known.iter_mut().for_each(|device| device.healthy = false);
     let found = (0..nvml.device_count().unwrap_or(0))
-        .flat_map(|index| describe(&nvml.device_by_index(index)?));
+        .flat_map(|index| describe(index, &nvml.device_by_index(index)?));
     for device in found {
         match known.iter_mut().find(|known| known.uuid == device.uuid) {
             Some(known) => *known = device,
@@ -177,9 +184,11 @@ fn run(weak: &Weak<Shared>, started: mpsc::Sender<()>) {
                 .collect();
             *shared.loads.lock() = loads;
             started.take();
+            let outsiders = poller.take_outsiders();
+            *shared.outsiders.lock() = outsiders;
         }
         let watched: Vec<_> = shared.watched.lock().iter().filter_map(Weak::upgrade).collect();
-        for gpu in devices.iter().filter(|gpu| gpu.healthy && !watched.is_empty()) {
+        for gpu in devices.iter().filter(|gpu| gpu.healthy) {
             if let Ok(device) = nvml.device_by_uuid(gpu.uuid.as_str()) {
                 poller.poll(&device, &gpu.uuid, &watched);
             }

@@ -13,7 +13,7 @@ impl GpuBackend for Observed {
         let terms = GpuTerms { is_unenforced: true, counts_from_zero: true, ..GpuTerms::default() };
         let gpus = self.0.fresh_tally()?.into_iter().map(|(id, seen)| {
             let memory_bytes = Some(seen.memory_bytes);
-            GpuTotals { id, used: seen.used, throttled: None, memory_bytes, terms }
+            GpuTotals { id, used: seen.used, memory_bytes, terms, ..GpuTotals::default() }
         });
         Ok(GpuReading { gpus: gpus.collect(), problems: Vec::new() })
     }

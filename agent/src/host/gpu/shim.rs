@@ -8,6 +8,7 @@ use ration_shim_protocol::{Broker, PodChannel, PodSettings};
 
 use super::GpuBackend;
 use super::audit::Audit;
+use super::discount::Discount;
 use super::nvml::Watch;
 use super::shim_files::{link_aliases, unlink_aliases};
 use crate::host::cgroup::pids;
@@ -24,8 +25,9 @@ pub(super) struct ShimBackend {
     source: ShimSource,
     channel: PodChannel,
     nvml: Watch,
-    audits: BTreeMap<String, Audit>,
-    limits: BTreeMap<String, GpuLimit>,
+    audits: BTreeMap<String, (Audit, Discount)>,
+    /// Each with the discount's scale when it was set.
+    limits: BTreeMap<String, (GpuLimit, f64)>,
     /// The limit on GPUs that are not open yet: the least, and the present one.
     opening: [Percent; 2],
 }
@@ -83,21 +85,23 @@ impl ShimBackend {
         GpuTotals { id, throttled: Some(Duration::ZERO), terms, ..GpuTotals::default() }
     }
 
-    /// Adds what NVML has seen and the shim has not, on GPUs that the shim never opened too.
+    /// Adds what NVML has seen and the shim has not, on GPUs that the shim never opened too, and takes off
+    /// what was outside work.
     fn audit(&mut self, GpuReading { gpus, problems }: &mut GpuReading) {
         self.nvml.vouch_for(&self.channel.attached_pids());
         for (id, seen) in self.nvml.tally() {
             let known = gpus.iter().position(|gpu| gpu.id == id);
             let reported = known.map_or(Duration::ZERO, |index| gpus[index].used);
-            let audit = self.audits.entry(id.clone()).or_default();
+            let (audit, discount) = self.audits.entry(id.clone()).or_default();
             let unreported = audit.update(Instant::now(), reported, &seen);
+            let forgiven = discount.update(Instant::now(), reported, &seen);
             problems.extend(audit.findings(&id, self.source.memory_cap(&id)).map(Problem::Bypass));
             if known.is_none() && unreported.is_zero() {
                 continue;
             }
             let index = known.unwrap_or(gpus.len());
             gpus.extend(known.is_none().then(|| self.unused(id)));
-            gpus[index].used += unreported;
+            gpus[index].used = (gpus[index].used + unreported).saturating_sub(forgiven);
             gpus[index].memory_bytes = gpus[index].memory_bytes.max(Some(seen.memory_bytes));
         }
     }
@@ -111,6 +115,8 @@ impl GpuBackend for ShimBackend {
             // Waiting for another pod's turn to end is unmet demand too.
             throttled: Some(gpu.throttled + gpu.lease_wait),
             memory_bytes: Some(gpu.memory_bytes),
+            earlier: gpu.earlier,
+            lifetime: Some(gpu.used.saturating_add(gpu.earlier)),
             ..self.unused(gpu.uuid)
         });
         let mut reading = GpuReading { gpus: gpus.collect(), problems: Vec::new() };
@@ -123,12 +129,16 @@ impl GpuBackend for ShimBackend {
 
     fn set_limit(&mut self, id: &str, new: GpuLimit) -> Result<bool> {
         let before = self.limits.get(id).copied();
-        if before != Some(new) {
-            self.channel.set_limit(id, new.limit / Percent::WHOLE, new.resting / Percent::WHOLE);
-            self.channel.set_share(id, new.share / Percent::WHOLE);
-            self.limits.insert(id.to_owned(), new);
+        let scale = self.audits.get(id).map_or(1.0, |(_, discount)| discount.scale());
+        if before != Some((new, scale)) {
+            // The shim's bucket is drained by its own account.
+            let [limit, share] = [new.limit, new.share].map(|it| it / Percent::WHOLE / scale);
+            self.channel.set_borrows(id, new.is_lent);
+            self.channel.set_limit(id, limit, new.resting / Percent::WHOLE);
+            self.channel.set_share(id, share);
+            self.limits.insert(id.to_owned(), (new, scale));
         }
-        Ok(before.is_none_or(|before| before.limit != new.limit))
+        Ok(before.is_none_or(|(before, _)| before.limit != new.limit))
     }
 
     fn set_opening_limit(&mut self, limit: Percent) {

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use parking_lot::Mutex;
+use ration_policy::Percent;
 
 use crate::host::cgroup::pids;
-use crate::model::Cgroup;
+use crate::host::users;
+use crate::model::{Cgroup, Outsider};
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
 /// NVML's own samples span at most this long, so a longer silence was idleness.
@@ -28,6 +30,8 @@ pub(super) struct Seen {
     /// Those of them that are on the GPU now.
     pub(super) unmetered_pids: Vec<u32>,
     pub(super) memory_bytes: u64,
+    /// What processes in no pod have used of that GPU meanwhile.
+    pub(super) beside: Duration,
 }
 
 pub(super) struct Watched {
@@ -69,10 +73,19 @@ struct Activity {
     percent_sum: u32,
     samples: u32,
     memory_bytes: u64,
+    is_listed: bool,
+}
+
+impl Activity {
+    fn used(&self, span: Duration) -> Duration {
+        span * self.percent_sum / (100 * self.samples.max(1))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Poller {
+    /// By GPU and process in no pod, its use and its memory. And since when that is.
+    outside: (BTreeMap<(String, u32), (Duration, u64)>, Option<Instant>),
     /// By GPU, the time of the newest sample, in microseconds.
     newest: HashMap<String, u64>,
     /// By process, its pod if it has one, and when that was looked up.
@@ -104,6 +117,7 @@ impl Poller {
         }
         for process in device.running_compute_processes().unwrap_or_default() {
             let activity = by_pid.entry(process.pid).or_default();
+            activity.is_listed = true;
             if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
                 activity.memory_bytes = bytes;
             }
@@ -113,6 +127,16 @@ impl Poller {
             .iter()
             .filter_map(|(pid, did)| Some((self.owner(*pid, watched)?, *pid, did)))
             .collect();
+        let mut beside = Duration::ZERO;
+        for (pid, activity) in &by_pid {
+            // A pod's process that has just ended is in no cgroup either.
+            let is_there = || activity.is_listed || users::status(*pid).is_some();
+            if owned.iter().all(|(_, owned, _)| owned != pid) && is_there() {
+                let (used, memory) = self.outside.0.entry((uuid.to_owned(), *pid)).or_default();
+                (*used, *memory) = (*used + activity.used(span), activity.memory_bytes);
+                beside += activity.used(span);
+            }
+        }
         for pod in watched {
             let mut own = owned.iter().filter(|(owner, ..)| Arc::ptr_eq(owner, pod)).peekable();
             let mut tally = pod.tally.lock();
@@ -121,8 +145,9 @@ impl Poller {
             }
             let seen = tally.entry(uuid.to_owned()).or_default();
             (seen.memory_bytes, seen.unmetered_pids) = (0, Vec::new());
+            seen.beside += beside;
             for (_, pid, activity) in own {
-                let used = span * activity.percent_sum / (100 * activity.samples.max(1));
+                let used = activity.used(span);
                 seen.used += used;
                 seen.memory_bytes = seen.memory_bytes.saturating_add(activity.memory_bytes);
                 if pod.is_unmetered(*pid) {
@@ -131,6 +156,20 @@ impl Poller {
                 }
             }
         }
+    }
+
+    /// The processes in no pod that have been seen since the last call.
+    pub(super) fn take_outsiders(&mut self) -> Vec<Outsider> {
+        let span =
+            self.outside.1.replace(Instant::now()).map_or(POLL_EVERY, |since| since.elapsed());
+        let describe = |((gpu, pid), (used, memory_bytes)): (_, (Duration, _))| {
+            let status = users::status(pid);
+            let user = status.as_ref().map(|it| users::user(it.euid).name).unwrap_or_default();
+            let usage = Percent::WHOLE * used.div_duration_f64(span).min(1.0);
+            let program = status.map(|status| status.name).unwrap_or_default();
+            Outsider { gpu, pid, user, program, usage, memory_bytes }
+        };
+        std::mem::take(&mut self.outside.0).into_iter().map(describe).collect()
     }
 
     /// Answers are kept for a second, since finding one reads the watched cgroups.

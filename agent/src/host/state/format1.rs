@@ -1,16 +1,18 @@
 //! The state file's format 1. A field may be added, with a default, but none may be renamed or change
 //! its meaning. The model's types can change freely: this file then fails to compile.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+mod parts;
+
 use std::time::Duration;
 
-use ration_policy::{Bounds, Ledger, Percent, PolicyKind, Reservation, Terms, Tokens, parse_time};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use ration_policy::{
+    Bounds, Ledger, Percent, PolicyKind, Purse, Reservation, Terms, TokenRate, Tokens, parse_time,
+};
+use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Bandwidth, Cgroup, Created, Format, GpuSource, Grant, Hold, KubernetesPod, Marks, Monotonic,
-    NodeFacts, Origin, Record, ShimSource, Spec, State, Statement, Usage, Weights, nanos,
+    Account, Bandwidth, Booking, Cgroup, Changes, Created, GpuSource, Hold, Job, KubernetesPod,
+    Marks, Member, Monotonic, Origin, Record, Spec, State, Statement, Usage, Weights, nanos,
 };
 
 /// Raised only by a change that an older agent would misread. Added fields do not raise it.
@@ -23,6 +25,16 @@ pub(super) struct SavedState {
     pods: Vec<SavedPod>,
     #[serde(default)]
     kubernetes: Marks,
+    #[serde(default)]
+    accounts: Vec<SavedPurse>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedPurse {
+    name: String,
+    tokens: f64,
+    bank_tokens: f64,
+    queue: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +60,14 @@ struct SavedPod {
     kubernetes: Option<KubernetesPod>,
     leaving: bool,
     account: SavedAccount,
+    /// With none, the job's id is 0.
+    #[serde(default)]
+    job: Job,
+    member: Option<Member>,
+    #[serde(default)]
+    booking: Booking,
+    #[serde(default)]
+    changes: Changes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +81,8 @@ struct SavedTerms {
     interval: Option<SavedTime>,
     static_cpu_share: f64,
     static_v: f64,
+    #[serde(default)]
+    borrow: bool,
 }
 
 /// Such as `1m 30s`.
@@ -80,6 +102,12 @@ struct SavedAccount {
     earned: f64,
     paid: f64,
     used: f64,
+    #[serde(default)]
+    borrowed: f64,
+    #[serde(default)]
+    withheld: f64,
+    #[serde(default)]
+    held_back_ns: u64,
     resources: Vec<SavedUsage>,
 }
 
@@ -88,131 +116,10 @@ struct SavedUsage {
     id: String,
     counter_ns: Option<u64>,
     used_ns: u64,
+    #[serde(default)]
+    borrowed_ns: u64,
     long_run_percent: Option<f64>,
 }
-
-// These have the shape of the model's types, which are written through them.
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Cgroup", tag = "version", rename_all = "lowercase")]
-enum SavedCgroup {
-    V1 { cpu: PathBuf, cpuacct: PathBuf },
-    V2 { dir: PathBuf },
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Bandwidth")]
-struct SavedBandwidth {
-    quota_us: Option<u64>,
-    period_us: u64,
-    burst_us: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Created")]
-struct SavedCreated {
-    cgroup: Cgroup,
-    origin: Cgroup,
-    vacated: bool,
-    runner: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "GpuSource", tag = "backend", rename_all = "lowercase")]
-enum SavedGpu {
-    Shim(ShimSource),
-    Files {
-        gpu: String,
-        dir: PathBuf,
-        owner: Option<u32>,
-    },
-    Gemini {
-        gpu: String,
-        format: Format,
-        file: PathBuf,
-        client: String,
-        memory_cap_bytes: Option<u64>,
-        usage_dir: Option<PathBuf>,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Format", rename_all = "lowercase")]
-enum SavedFormat {
-    Gemini1,
-    Gemini2,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "ShimSource")]
-struct SavedShim {
-    dir: PathBuf,
-    aliases: Vec<PathBuf>,
-    grants: Option<Vec<Grant>>,
-    memory_cap_bytes: Option<u64>,
-    block_on_sync: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Grant")]
-struct SavedGrant {
-    gpu: String,
-    share: Option<f64>,
-    memory_cap_bytes: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "KubernetesPod")]
-struct SavedKubernetesPod {
-    uid: String,
-    labels: BTreeMap<String, String>,
-    cpu_limit_cores: Option<f64>,
-    cpu_left_alone: bool,
-    exclusive_cpus: bool,
-    paused: bool,
-    gpus_sold_elsewhere: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Marks")]
-struct SavedMarks {
-    #[serde(default)]
-    removed: BTreeSet<String>,
-    #[serde(default)]
-    reserved: BTreeMap<String, Reservation>,
-    node: Option<NodeFacts>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    gpu_slots: Option<u32>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "NodeFacts")]
-struct SavedNode {
-    allocatable_cores: Option<f64>,
-    gpus_sold_elsewhere: bool,
-}
-
-macro_rules! written_through {
-    ($($live:ty: $saved:ty),*) => {$(
-        impl Serialize for $live {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                <$saved>::serialize(self, serializer)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $live {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                <$saved>::deserialize(deserializer)
-            }
-        }
-    )*};
-}
-
-written_through!(
-    Cgroup: SavedCgroup, Bandwidth: SavedBandwidth, Created: SavedCreated, GpuSource: SavedGpu,
-    Format: SavedFormat, ShimSource: SavedShim, Grant: SavedGrant, KubernetesPod: SavedKubernetesPod,
-    Marks: SavedMarks, NodeFacts: SavedNode
-);
 
 impl From<SavedTime> for String {
     fn from(time: SavedTime) -> Self {
@@ -232,16 +139,28 @@ impl TryFrom<String> for SavedTime {
 }
 
 impl SavedState {
-    pub(super) fn new(State { pods, leaving, marks }: State, boot_id: String) -> Self {
+    pub(super) fn new(State { pods, leaving, marks, accounts }: State, boot_id: String) -> Self {
         let pods = pods.into_iter().map(|record| SavedPod::new(record, false));
         let pods = pods.chain(leaving.into_iter().map(|record| SavedPod::new(record, true)));
-        Self { format: FORMAT, boot_id, pods: pods.collect(), kubernetes: marks }
+        let saved = |Account { name, purse }| SavedPurse {
+            name,
+            tokens: purse.income.0,
+            bank_tokens: purse.bank.0,
+            queue: purse.queue.0,
+        };
+        let accounts = accounts.into_iter().map(saved).collect();
+        Self { format: FORMAT, boot_id, pods: pods.collect(), kubernetes: marks, accounts }
     }
 }
 
 impl From<SavedState> for State {
     fn from(saved: SavedState) -> Self {
-        let mut state = Self { marks: saved.kubernetes, ..Self::default() };
+        let account = |SavedPurse { name, tokens, bank_tokens, queue }| {
+            let (income, bank) = (TokenRate(tokens.max(1.0)), Tokens(bank_tokens.max(0.0)));
+            Account { name, purse: Purse { income, bank, queue: Tokens(queue) } }
+        };
+        let accounts = saved.accounts.into_iter().map(account).collect();
+        let mut state = Self { marks: saved.kubernetes, accounts, ..Self::default() };
         for pod in saved.pods {
             (if pod.leaving { &mut state.leaving } else { &mut state.pods }).push(pod.into());
         }
@@ -258,6 +177,7 @@ impl SavedPod {
             id: usage.id,
             counter_ns: usage.counter.map(nanos),
             used_ns: nanos(usage.used),
+            borrowed_ns: nanos(usage.borrowed),
             long_run_percent: usage.long_run.map(|usage| usage.0),
         });
         Self {
@@ -274,6 +194,7 @@ impl SavedPod {
                 interval: terms.interval.map(SavedTime),
                 static_cpu_share: terms.static_cpu_share,
                 static_v: terms.static_v,
+                borrow: terms.borrow,
             },
             paused: spec.paused,
             cgroup: spec.cgroup.clone(),
@@ -286,6 +207,10 @@ impl SavedPod {
             unit: if let Origin::Unit(unit) = &spec.origin { Some(unit.clone()) } else { None },
             gpu: spec.gpu.clone(),
             kubernetes: spec.kubernetes().cloned(),
+            job: spec.job.clone(),
+            member: spec.member.clone(),
+            booking: spec.booking.clone(),
+            changes: spec.changes.clone(),
             leaving,
             account: SavedAccount {
                 at_ns: nanos(account.at.0),
@@ -296,6 +221,9 @@ impl SavedPod {
                 earned: ledger.earned.0,
                 paid: ledger.paid.0,
                 used: ledger.used.0,
+                borrowed: ledger.borrowed.0,
+                withheld: ledger.withheld.0,
+                held_back_ns: nanos(account.held_back),
                 resources: usage.collect(),
             },
         }
@@ -305,7 +233,7 @@ impl SavedPod {
 impl From<SavedPod> for Record {
     fn from(pod: SavedPod) -> Self {
         let SavedPod { name, terms, reserved, paused, cgroup, gpu, account, .. } = pod;
-        let SavedPod { identity, original, limit_lingers, .. } = pod;
+        let SavedPod { identity, original, limit_lingers, job, member, booking, changes, .. } = pod;
         let bounds = |floor, ceiling: Option<f64>| Bounds {
             floor: Percent(floor),
             ceiling: ceiling.map(Percent),
@@ -319,21 +247,37 @@ impl From<SavedPod> for Record {
             interval: terms.interval.map(|interval| interval.0),
             static_cpu_share: terms.static_cpu_share,
             static_v: terms.static_v,
+            borrow: terms.borrow,
         };
         let origin = pod.kubernetes.map(Origin::Kubernetes).or(pod.unit.map(Origin::Unit));
         let origin = origin.or(pod.created.map(Origin::Run)).unwrap_or(Origin::Adopted);
         let weights =
             pod.original_weight.map(|own| Weights { own, held: pod.given_weight.unwrap_or(own) });
-        let [queue, earned, paid, used] =
-            [account.queue, account.earned, account.paid, account.used].map(Tokens);
+        let SavedAccount { queue, earned, paid, used, borrowed, withheld, .. } = account;
+        let [queue, earned, paid, used, borrowed, withheld] =
+            [queue, earned, paid, used, borrowed, withheld].map(Tokens);
         let usage = account.resources.into_iter().map(|saved| Usage {
             id: saved.id,
             counter: saved.counter_ns.map(Duration::from_nanos),
             used: Duration::from_nanos(saved.used_ns),
+            borrowed: Duration::from_nanos(saved.borrowed_ns),
             long_run: saved.long_run_percent.map(Percent),
         });
         Self {
-            spec: Spec { name, terms, reserved, paused, cgroup, origin, gpu }.into(),
+            spec: Spec {
+                name,
+                terms,
+                reserved,
+                paused,
+                cgroup,
+                origin,
+                gpu,
+                job,
+                member,
+                booking,
+                changes,
+            }
+            .into(),
             hold: (identity != 0).then_some(Hold { identity, original, limit_lingers, weights }),
             account: Statement {
                 at: Monotonic(Duration::from_nanos(account.at_ns)),
@@ -341,7 +285,8 @@ impl From<SavedPod> for Record {
                 is_final: account.is_final,
                 // An age near the largest time would overflow as it grows.
                 age: Duration::from_secs_f64(account.age_seconds.clamp(0.0, 1e12)),
-                ledger: Ledger { queue, earned, paid, used },
+                held_back: Duration::from_nanos(account.held_back_ns),
+                ledger: Ledger { queue, earned, paid, used, borrowed, withheld },
                 usage: usage.collect(),
             },
         }

@@ -6,12 +6,14 @@ use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::Deserialize;
 
 use self::format1::{FORMAT, SavedState};
-use crate::model::{ErrorKind, Monotonic, OnFile, Result, State};
+use super::{job_id, users};
+use crate::model::{ErrorKind, Monotonic, OnFile, Record, Result, State};
 
 /// How long the guard of an agent that has just died may hold a lock.
 const GUARD_PATIENCE: Duration = Duration::from_secs(2);
@@ -30,6 +32,14 @@ fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
         std::thread::sleep(Duration::from_millis(5));
     }
     file.try_lock()
+}
+
+/// For a pod that was stored with no owner. A command's is whoever runs its `ration run`, and any other's root.
+fn give_job(record: &mut Record, now: Monotonic) {
+    let runner = record.hold.and(record.spec.created()).and_then(|it| users::status(it.runner));
+    let job = &mut Arc::make_mut(&mut record.spec).job;
+    job.id = job_id(record.account.age.saturating_add(now - record.account.at));
+    job.owner = users::user(runner.map_or(0, |runner| runner.euid));
 }
 
 impl Store {
@@ -82,6 +92,10 @@ impl Store {
             if !is_from_this_boot {
                 state.reboot(now);
             }
+            let records = state.pods.iter_mut().chain(&mut state.leaving);
+            records
+                .filter(|record| record.spec.job.id == 0)
+                .for_each(|record| give_job(record, now));
             state
         });
         state.or_else(|damage| {
@@ -120,8 +134,10 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
+    use ration_policy::{Purse, TokenRate, Tokens};
+
     use super::*;
-    use crate::model::{Marks, Weights};
+    use crate::model::{Account, Marks, Member, Weights};
 
     /// Put together by hand, to have what only Kubernetes and cgroup v2 give.
     const FORMAT_1: &str = include_str!("../../../../tests/golden/d371d57/state/assembled.json");
@@ -227,6 +243,15 @@ mod tests {
         (hold.limit_lingers, hold.weights) = (true, Some(Weights { own: 2, held: 39 }));
         state.leaving.push(state.pods.remove(0));
         state.pods[1].lapse();
+        for record in state.pods.iter_mut().chain(&mut state.leaving) {
+            let spec = Arc::make_mut(&mut record.spec);
+            (spec.job.id, spec.job.exit_status, spec.terms.borrow) = (7, Some(3), true);
+            spec.member = Some(Member { account: "lab/ann".into(), named_tokens: true });
+            (spec.changes.paused_by_root, spec.booking.gpus) = (true, vec!["GPU-a".into()]);
+            (record.account.ledger.withheld.0, record.account.held_back) = (5.0, GUARD_PATIENCE);
+        }
+        let purse = Purse { income: TokenRate(62.0), bank: Tokens(100.0), queue: Tokens(-5.5) };
+        state.accounts.push(Account { name: "lab/ann".into(), purse });
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         store.save(state.clone()).unwrap();

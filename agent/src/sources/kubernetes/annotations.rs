@@ -50,6 +50,7 @@ impl Wishes {
                 self.terms.static_cpu_share = percent(value)?.map(|share| share.0)
             }
             "bank" => self.terms.bank = Some(parse_time(value)?),
+            "borrow" => self.terms.borrow = Some(flag(value)?),
             "full-queue" => self.full_queue = flag(value)?,
             "pause" => self.pause = flag(value)?,
             _ => return Err("there is no such annotation".to_owned()),
@@ -65,7 +66,10 @@ pub(super) fn read(
 ) -> Asked {
     let (mut accepted, mut terms) = (Wishes::default(), config.defaults.terms(reservation));
     let mut complaints = Vec::new();
-    for (key, value) in annotations {
+    // What a policy cannot do is ignored, and not the policy.
+    let (policy, rest): (Vec<_>, Vec<_>) =
+        annotations.iter().partition(|(key, _)| *key == "policy");
+    for (key, value) in policy.into_iter().chain(rest) {
         let checked = accepted.with(key, value.trim()).and_then(|wishes| {
             if wishes.pause && !config.allow.pause {
                 return Err("the agent's allow.pause does not allow it".to_owned());

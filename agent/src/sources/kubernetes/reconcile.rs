@@ -16,8 +16,8 @@ use super::{slots, wanted};
 use crate::config::Config;
 use crate::host::cgroup::Thread;
 use crate::model::{
-    Cgroup, Change, Command, Error, ErrorKind, Monotonic, NewPod, Notice, Origin, PodView, Problem,
-    Removal, Result, Snapshot, Spec,
+    Asker, Cgroup, Change, Command, Error, ErrorKind, Monotonic, NewPod, Notice, Origin, PodView,
+    Problem, Removal, Result, Snapshot, Spec,
 };
 
 /// How long a new pod is looked for eagerly, and may fail to be adopted without an Event.
@@ -161,7 +161,10 @@ impl Reconciler {
         if is_due && (after != *before || terms != spec.terms) {
             self.revised.insert(manifest.uid.clone(), now);
             let change = Change::Revise(terms, after).into();
-            actions.push(Action::Ask(Some(manifest), Command::Change(spec.name.clone(), change)));
+            actions.push(Action::Ask(
+                Some(manifest),
+                Command::Change(spec.name.clone(), change, Asker::root()),
+            ));
         }
         Ok(())
     }
@@ -224,7 +227,7 @@ fn adopt<'a>(
         gpu,
         ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
     };
-    let new = NewPod { spec, full_queue: wanted.full_queue, force: true };
+    let new = NewPod { full_queue: wanted.full_queue, force: true, ..spec.into() };
     actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
     Ok(())
 }

@@ -20,6 +20,15 @@ impl Unreachable {
         matches!(self.cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
     }
 
+    /// Whether an agent has run here, and so may be about to again.
+    pub fn may_be_restarting(&self) -> bool {
+        self.is_absent() && self.socket.parent().is_some_and(Path::exists)
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
     fn explain(&self) -> String {
         let socket = self.socket.display();
         if self.is_absent() {

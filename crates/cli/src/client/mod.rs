@@ -27,8 +27,13 @@ const LARGEST_ANSWER_BYTES: usize = 64 << 20;
 #[command(next_help_heading = "Server")]
 pub struct Server {
     /// An agent's socket or a collector's URL [default: the local agent, else the kubeconfig's cluster]
-    #[arg(long, global = true, env = "RATION_SERVER", hide_env_values = true)]
+    ///
+    /// [env: RATION_SERVER]
+    // Given the variable itself, clap would show the flag as required in every usage line while that is set.
+    #[arg(long, global = true)]
     server: Option<String>,
+    #[arg(skip = std::env::var("RATION_SERVER").ok())]
+    usual_server: Option<String>,
     /// The pods' namespace [default: the kubeconfig's, if that is used]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
@@ -76,8 +81,13 @@ pub enum Need {
 }
 
 impl Server {
+    /// The flags that only mean something to a collector.
+    pub fn is_for_collectors(flag: &clap::Arg) -> bool {
+        flag.is_global_set() && !["server", "namespace"].contains(&flag.get_id().as_str())
+    }
+
     fn name(&self) -> Option<&str> {
-        self.server.as_deref().filter(|name| !name.is_empty())
+        self.server.as_deref().or(self.usual_server.as_deref()).filter(|name| !name.is_empty())
     }
 
     /// Whether the user named it, so that doing without it would be a surprise.
@@ -246,7 +256,10 @@ impl Client {
     pub fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
         let answer = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, call).await });
         let late = |_| anyhow!("{} did not answer within {PATIENCE:?}", self.label);
-        answer.map_err(late)?.map(Response::into_inner).map_err(|status| self.describe(&status))
+        answer
+            .map_err(late)?
+            .map(Response::into_inner)
+            .map_err(|status| self.describe(&status).into())
     }
 
     /// For live views, which outlast tokens and replicas, and may be larger than a watch can be.
@@ -263,15 +276,31 @@ impl Client {
     }
 
     /// A status with a source is the connection's, not the server's.
-    fn describe(&self, status: &Status) -> anyhow::Error {
-        match std::iter::successors(std::error::Error::source(status), |error| error.source())
-            .last()
-        {
-            Some(cause) => anyhow!("lost {}: {cause}", self.label),
-            None if status.code() == Code::Unimplemented => {
-                anyhow!("{} cannot do that", self.label)
+    fn describe(&self, status: &Status) -> Failure {
+        let causes =
+            std::iter::successors(std::error::Error::source(status), |error| error.source());
+        let (code, message) = match (causes.last(), status.code()) {
+            (Some(cause), _) => (None, format!("lost {}: {cause}", self.label)),
+            (None, code @ Code::Unimplemented) => {
+                (Some(code), format!("{} cannot do that", self.label))
             }
-            None => anyhow!("{}", status.message()),
-        }
+            (None, code) => (Some(code), status.message().to_owned()),
+        };
+        Failure { code, message }
+    }
+}
+
+/// A call that has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// None if the connection was lost.
+    pub code: Option<Code>,
+    message: String,
+}
+
+impl Failure {
+    pub fn is(error: &anyhow::Error, code: Option<Code>) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|failure| failure.code == code)
     }
 }

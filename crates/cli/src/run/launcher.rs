@@ -53,6 +53,11 @@ impl Launcher {
         self.child.id()
     }
 
+    /// Whether a signal has ended it already.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|status| status.is_some())
+    }
+
     /// Lets the command start, and waits for it to end.
     pub fn run(mut self, environment: Environment) -> Result<ExitStatus> {
         if let Some(gate) = self.gate.take() {

@@ -2,30 +2,36 @@
 
 pub mod launcher;
 mod record;
-mod shim;
+pub mod shim;
 mod signals;
+pub mod steerer;
 mod sudo;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use ration_agent::{ErrorKind, Standalone};
+use anyhow::{Context, Result};
 use ration_proto::v1;
+use tonic::Code;
 
 use self::launcher::Launcher;
 use self::record::Recorder;
 use self::shim::ShimArgs;
 use self::signals::Signals;
-use crate::client::{Server, Unreachable};
-use crate::explain::label;
-use crate::options::{GpuArgs, TermsArgs};
-use crate::output::{amount, complain, warn};
+use self::steerer::Steerer;
+use self::sudo::SudoUser;
+use crate::client::{Failure, Server};
+use crate::explain::summary;
+use crate::options::{Filing, GpuArgs, TermsArgs};
+use crate::output::{complain, warn};
 
 /// The exit code when Ration fails, not the command; as for `env`, `nice` and `timeout`.
 const OWN_FAILURE: u8 = 125;
+/// A command that waits keeps its place in line by asking again.
+const ASK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +44,9 @@ pub struct Args {
     /// Book past the node's tokens
     #[arg(long)]
     force: bool,
+    /// If it does not fit, wait for its turn
+    #[arg(long)]
+    wait: bool,
     /// Save the command's use of CPU and GPU to this file, for `ration simulate`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -48,6 +57,8 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
+    filing: Filing,
+    #[command(flatten)]
     terms: TermsArgs,
     #[command(flatten)]
     gpu: GpuArgs,
@@ -55,121 +66,116 @@ pub struct Args {
     shim: ShimArgs,
 }
 
-/// Who steers the command.
-enum Steerer {
-    /// The node's agent, which may be restarted while the command runs.
-    Node(Box<Server>),
-    /// This process. With it goes the reason, if there is an agent that it could not use.
-    Own(Standalone, Option<Unreachable>),
-}
-
-impl Steerer {
-    fn find(server: &Server, standalone: bool) -> Result<Self> {
-        let closed = match server.probe() {
-            _ if standalone => None,
-            Err(error) if !server.is_named() => Some(error).filter(|error| !error.is_absent()),
-            _ => return Ok(Self::Node(Box::new(server.clone()))),
-        };
-        Ok(Self::Own(Standalone::start()?, closed))
-    }
-
-    fn start(&self, request: v1::StartPodRequest) -> Result<v1::StartPodResponse> {
-        match self {
-            Self::Node(server) => server
-                .connect_agent()
-                .and_then(|client| client.call(client.agent().start_pod(request))),
-            // A pod that is alone has nobody to be overbooked against.
-            Self::Own(agent, closed) => {
-                match (agent.start_pod(&v1::StartPodRequest { force: true, ..request }), closed) {
-                    (Err(error), Some(closed)) if error.kind() == ErrorKind::Denied => {
-                        bail!("{closed}")
-                    }
-                    (started, _) => Ok(started?),
-                }
-            }
-        }
-    }
-
-    fn remove(&self, name: String) -> Result<v1::RemovePodsResponse> {
-        let request = v1::RemovePodsRequest { name, all: false };
-        match self {
-            Self::Node(server) => server
-                .connect_agent()
-                .and_then(|client| client.call(client.agent().remove_pods(request))),
-            Self::Own(agent, _) => Ok(agent.remove(&request)?),
-        }
-    }
-}
-
 pub fn run(args: Args, server: &Server) -> ExitCode {
-    ExitCode::from(supervise(args, server).unwrap_or_else(|error| {
-        complain(format!("{error:#}"));
-        OWN_FAILURE
-    }))
+    match supervise(args, server) {
+        Ok(status) => {
+            status.signal().into_iter().for_each(signals::die_of);
+            ExitCode::from(shells_code(status).try_into().unwrap_or(OWN_FAILURE))
+        }
+        Err(error) => {
+            complain(format!("{error:#}"));
+            ExitCode::from(OWN_FAILURE)
+        }
+    }
 }
 
-fn supervise(args: Args, server: &Server) -> Result<u8> {
+fn shells_code(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(OWN_FAILURE.into())
+}
+
+fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
     let signals = Signals::block()?;
     let gpu = args.shim.choose_backend(&args.gpu, &args.command[0])?;
     let mut recorder = args.record.as_deref().map(Recorder::create).transpose()?;
-    let steerer = Steerer::find(server, args.standalone)?;
-    let launcher = Launcher::spawn(&args.command)?;
-    let name = args.name.unwrap_or_else(|| default_name(&args.command[0], launcher.pid()));
+    let mut steerer = Steerer::find(server, args.standalone)?;
+    let mut launcher = Launcher::spawn(&args.command)?;
     signals.forward_to(launcher.pid())?;
 
-    let started = steerer.start(v1::StartPodRequest {
-        name: name.clone(),
+    let request = v1::StartPodRequest {
+        name: args.name.unwrap_or_else(|| default_name(&args.command[0], launcher.pid())),
         terms: Some(args.terms.to_request()),
         pid: launcher.pid(),
         gpu,
         force: args.force,
-    })?;
-    if started.pod.as_ref().is_some_and(|pod| pod.state == "observed") {
+        gpus: args.shim.gpus.unwrap_or(0),
+        likely_gpu: shim::likely_gpu(),
+        wait: args.wait,
+        account: args.filing.account,
+        labels: args.filing.labels.into_iter().collect(),
+        command: first_words(&args.command),
+        owner_uid: SudoUser::find()?.map(|user| user.uid.as_raw()),
+    };
+    let Some(started) = start(&mut steerer, &request, &mut launcher, args.quiet)? else {
+        return launcher.run(Vec::new());
+    };
+    let pod = started.pod.clone().unwrap_or_default();
+    warn(&started.warnings);
+    if pod.state == "observed" {
         complain("warning: the agent only observes, so this command is not limited");
     }
     let command = || launcher.run(shim::environment(&started));
     let status = match &mut recorder {
         Some(recorder) => recorder.follow(&steerer, &started, command),
         None => command(),
-    };
+    }?;
 
     // A command that never started has said why, and there is nothing to sum up.
-    let quiet =
-        args.quiet || status.as_ref().is_ok_and(|status| matches!(status.code(), Some(126 | 127)));
-    match steerer.remove(name).context("no summary") {
-        Ok(removed) => {
-            recorder.iter_mut().for_each(|recorder| recorder.finish(removed.pods.first()));
-            warn(&removed.warnings);
-            if !removed.not_yet_freed.is_empty() {
-                complain("warning: the command's cgroup cannot be freed at present");
+    let quiet = args.quiet || matches!(status.code(), Some(126 | 127));
+    let request = v1::FinishPodRequest { name: pod.name, exit_status: shells_code(status) };
+    match steerer.finish(&request).context("no summary") {
+        Ok(v1::FinishPodResponse { pod, warnings, processes }) => {
+            recorder.iter_mut().for_each(|recorder| recorder.finish(pod.as_ref()));
+            warn(&warnings);
+            pod.iter().filter(|_| !quiet).flat_map(summary).for_each(complain);
+            if processes > 0 && !quiet {
+                complain(format!(
+                    "{processes} process(es) go on, under the budget of {}",
+                    request.name
+                ));
             }
-            removed.pods.iter().filter(|_| !quiet).flat_map(summary).for_each(complain);
         }
         Err(error) => complain(format!("{error:#}")),
     }
-    let status = status?;
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(OWN_FAILURE))
+    Ok(status)
+}
+
+/// Gets the command its budget, waiting its turn if it is to. Gives none if a signal has ended it meanwhile.
+fn start(
+    steerer: &mut Steerer,
+    request: &v1::StartPodRequest,
+    launcher: &mut Launcher,
+    mut quiet: bool,
+) -> Result<Option<v1::StartPodResponse>> {
+    loop {
+        let refusal = match steerer.start(request) {
+            Ok(started) => return Ok(Some(started)),
+            Err(_) if launcher.has_ended() => return Ok(None),
+            Err(refusal) => refusal,
+        };
+        if !request.wait || !Failure::is(&refusal, Some(Code::ResourceExhausted)) {
+            return Err(refusal);
+        }
+        if !std::mem::replace(&mut quiet, true) {
+            complain(format!("waiting: {refusal}"));
+        }
+        std::thread::sleep(ASK_EVERY);
+    }
+}
+
+/// No more than the agent would show, since a request is small and a command can be huge.
+fn first_words(command: &[OsString]) -> Vec<String> {
+    let mut length = 0;
+    let words = command.iter().map(|word| format!("{:.2000}", word.to_string_lossy()));
+    let fits = |word: &String| {
+        let before = length;
+        length += word.len() + 1;
+        before < 4000
+    };
+    words.take_while(fits).collect()
 }
 
 fn default_name(program: &OsString, pid: u32) -> String {
     let program = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let plain: String = program.chars().filter(char::is_ascii_alphanumeric).take(30).collect();
     format!("{}-{pid}", if plain.is_empty() { "run" } else { &plain })
-}
-
-fn summary(pod: &v1::Pod) -> Vec<String> {
-    let v1::Pod { reservation, policy, age_seconds, .. } = pod;
-    let used = pod.cpu.iter().chain(&pod.gpus).map(|resource| {
-        let mean = amount(100.0 * resource.used_seconds / age_seconds.max(1e-3));
-        format!("{} {:.2} s ({mean}%)", label(pod, resource), resource.used_seconds)
-    });
-    let used = used.collect::<Vec<_>>().join(", ");
-    let [earned, paid, spent] = [pod.earned_tokens, pod.paid_tokens, pod.used_tokens].map(amount);
-    let mut lines = vec![
-        format!("{age_seconds:.2} s at {reservation} tokens ({policy}): {used}"),
-        format!("tokens earned {earned}, paid {paid}, used {spent}"),
-    ];
-    lines.extend(pod.problems.iter().map(|problem| format!("warning: {problem}")));
-    lines
 }

@@ -11,7 +11,7 @@ use nix::unistd::{Uid, getegid, getgroups, setegid, seteuid, setgroups};
 use ration_agent::Recording;
 use ration_proto::v1;
 
-use super::Steerer;
+use super::steerer::Steerer;
 use super::sudo::SudoUser;
 use crate::client::Client;
 use crate::output::complain;

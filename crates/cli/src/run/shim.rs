@@ -3,18 +3,25 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ration_proto::v1::{self, start_pod_request::Gpu};
+use ration_shim_protocol::DIR_VARIABLE;
 
 use super::launcher::Environment;
 use crate::options::GpuArgs;
 use crate::output::complain;
 
+const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "GPU")]
 pub struct ShimArgs {
+    /// Give the command this many GPUs, the least loaded first, and book --gpu-memory on each
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=16), conflicts_with_all = ["files", "gemini"])]
+    pub gpus: Option<u32>,
     /// Do not preload the shim: GPU use is then billed from NVML, but not limited
     #[arg(long)]
     no_shim: bool,
@@ -58,16 +65,33 @@ fn needs_musl(program: &OsStr) -> bool {
     start.starts_with(b"\x7fELF") && start.windows(9).any(|bytes| bytes == b"/ld-musl-")
 }
 
-/// The variables that load the shim, ahead of whatever the user preloads.
+/// The variables that pick the GPUs, and load the shim ahead of whatever the user preloads.
 pub fn environment(started: &v1::StartPodResponse) -> Environment {
-    if started.shim_library.is_empty() {
-        return Vec::new();
+    let mut variables = Environment::new();
+    let mut set = |name: &str, value: OsString| variables.push((name.to_owned(), value));
+    if !started.gpus.is_empty() {
+        let gpus = Vec::from_iter(started.gpus.iter().map(u32::to_string));
+        set(VISIBLE_GPUS, gpus.join(",").into());
+        // CUDA numbers the GPUs as nvidia-smi does only when told to.
+        set("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
     }
-    let mut preload = OsString::from(&started.shim_library);
-    if let Some(users) = std::env::var_os("LD_PRELOAD").filter(|list| !list.is_empty()) {
-        preload.extend([OsString::from(":"), users]);
+    // A command with no shim must not be held by that of the login that it comes from.
+    if !started.shim_library.is_empty() || std::env::var_os(DIR_VARIABLE).is_some() {
+        set(DIR_VARIABLE, started.shim_directory.clone().into());
     }
-    let directory =
-        (ration_shim_protocol::DIR_VARIABLE.to_owned(), started.shim_directory.clone().into());
-    vec![("LD_PRELOAD".to_owned(), preload), directory]
+    if !started.shim_library.is_empty() {
+        let (library, users) =
+            (started.shim_library.as_bytes(), std::env::var_os("LD_PRELOAD").unwrap_or_default());
+        let others =
+            users.as_bytes().split(|byte| *byte == b':').filter(|it| ![library, b""].contains(it));
+        let all = Vec::from_iter([library].into_iter().chain(others));
+        set("LD_PRELOAD", OsString::from_vec(all.join(&b':')));
+    }
+    variables
+}
+
+/// The GPU that a command which picks its own would take.
+pub fn likely_gpu() -> String {
+    let visible = std::env::var(VISIBLE_GPUS).unwrap_or_default();
+    visible.split(',').next().unwrap_or_default().trim().to_owned()
 }

@@ -1,7 +1,8 @@
 //! Passing signals on to the command, so that `ration run` outlives it and can clean up.
 
 use anyhow::Result;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
 
@@ -43,4 +44,16 @@ impl Signals {
         })?;
         Ok(())
     }
+}
+
+/// Ends this process as the command was ended, so that a shell stops its loop on Ctrl-C. Returns if this
+/// process ignores that signal.
+pub fn die_of(signal: i32) {
+    let Ok(signal) = Signal::try_from(signal) else { return };
+    // The command has left its own core, if any.
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = nix::sys::prctl::set_dumpable(false);
+    let _ = SigSet::from(signal).thread_unblock();
+    // The runtime's handler for memory faults steps aside the first time.
+    let _ = (raise(signal), raise(signal));
 }

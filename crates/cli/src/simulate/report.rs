@@ -33,6 +33,7 @@ struct Json<'a> {
     p99_s: Option<f64>,
     tokens_paid: f64,
     tokens_used: f64,
+    tokens_borrowed: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     static_cpu_share: Option<f64>,
 }
@@ -49,6 +50,7 @@ pub fn json(lines: &[Line<'_>]) -> Result<()> {
         p99_s: outcome.latency.map(|latency| tidy(latency.p99)),
         tokens_paid: tidy(outcome.tokens_paid),
         tokens_used: tidy(outcome.tokens_used),
+        tokens_borrowed: tidy(outcome.tokens_borrowed),
         static_cpu_share: outcome.static_cpu_share.map(tidy),
     };
     let text = serde_json::to_string_pretty(&lines.iter().map(object).collect::<Vec<_>>())?;
@@ -89,6 +91,9 @@ fn cells(Line { contender, outcome, ideal, .. }: &Line<'_>) -> Vec<String> {
     let note = match (contender, outcome.static_cpu_share) {
         (Contender::Ideal, _) => "the best that the budget allows".to_owned(),
         (Contender::Adaptive, _) => "Ration's default".to_owned(),
+        (Contender::Borrow, _) => {
+            format!("adaptive with --borrow: {}/s of that is free", rate(outcome.tokens_borrowed))
+        }
         (_, Some(share)) => format!("{}% of the tokens for CPU", amount(share)),
         _ if contender.has_budget() => String::new(),
         _ => "ignores the budget".to_owned(),

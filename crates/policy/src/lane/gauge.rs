@@ -37,6 +37,9 @@ pub(crate) struct Gauge {
     /// The use in the last sample, and the time held back.
     pub(crate) last_usage: Percent,
     pub(super) last_throttled: Option<Percent>,
+    /// The time on the resource in the last tick, and the fraction of it for which the pod was held back.
+    pub(crate) last_tick: (Duration, f64),
+    pub(crate) borrowed: Duration,
     pub(crate) long_run: Ewma<Percent>,
     pub(super) recent_usage: Ewma<Percent>,
     pub(super) recent_stall: Option<Ewma>,
@@ -48,6 +51,7 @@ impl Gauge {
     /// Takes in the sample for the `elapsed` time, and returns the use that it shows.
     pub(super) fn measure(&mut self, elapsed: Seconds) -> Option<PercentSeconds> {
         self.gap += elapsed;
+        self.last_tick = (self.sample.unwrap_or_default().used, 0.0);
         let sample = self.sample.take()?;
         let (span, used) = (std::mem::take(&mut self.gap), PercentSeconds::of(sample.used));
         self.window = (self.window.0 + span, self.window.1 + used);
@@ -55,6 +59,7 @@ impl Gauge {
         self.last_throttled = sample.throttled.map(|time| PercentSeconds::of(time) / span);
         if let Some(throttled) = self.last_throttled {
             let stall = stall::fraction(self.last_usage.0, throttled.0, Percent::WHOLE.0);
+            self.last_tick.1 = stall;
             self.recent_throttled.add(throttled, span.0, RECENT.0);
             self.recent_stall.get_or_insert_default().add(stall, span.0, RECENT.0);
         }

@@ -21,7 +21,7 @@ const NARROW_DEAD_BAND: f64 = 0.02;
 pub(super) struct Pace {
     /// The CPU that the host has used and no other pod accounts for.
     host_used: PercentSeconds,
-    skips_this_tick: bool,
+    pub(super) skips_this_tick: bool,
     must_be_read: bool,
 }
 
@@ -78,6 +78,9 @@ impl Pod {
         let is_plain = self.pays_for_use()
             && self.mode == Mode::Steered
             && self.terms.interval.is_none()
+            // Others spend a purse too, and a borrower's use is not bounded by its tokens.
+            && self.member.is_none()
+            && !self.is_out
             && self.lanes.iter().all(|lane| lane.terms.enforced && lane.gauge.is_known())
             // Its last reading of a GPU stands as its claim on it.
             && self.gpus().iter().all(|gpu| gpu.gauge.last_usage == Percent::ZERO);
@@ -111,8 +114,13 @@ impl Pod {
     /// Takes the limit that the node gives a lane, unless the one that it holds is as good.
     pub(crate) fn take_limit(&mut self, index: usize, bid: &Bid, is_fair: bool) {
         let whole_percent = self.terms.policy == PolicyKind::Kuscale && bid.kind != Kind::Paused;
-        self.lanes[index].grant.cut = bid.limit < self.lanes[index].asked() - Percent(1e-9);
-        let stays = self.is_as_good(&self.lanes[index], bid, is_fair);
+        let lane = &mut self.lanes[index];
+        lane.grant.would_borrow = self.is_out;
+        let asked = bid.loan.map_or(lane.asked(), |loan| loan.ceiling);
+        lane.grant.cut = bid.limit < asked - Percent(1e-9);
+        let was_lent = std::mem::replace(&mut lane.grant.is_lent, bid.loan.is_some());
+        let stays =
+            was_lent == bid.loan.is_some() && self.is_as_good(&self.lanes[index], bid, is_fair);
         let grant = &mut self.lanes[index].grant;
         if !stays {
             grant.held_for = Seconds::ZERO;
@@ -128,7 +136,7 @@ impl Pod {
         if self.raised {
             return (bid.limit..=lane.ceiling()).contains(&lane.limit());
         }
-        let queue = self.account.queue();
+        let queue = self.queue();
         let is_loss = lane.grant.cut || queue >= self.terms.bank_tokens();
         let band = bid.limit * if is_loss { NARROW_DEAD_BAND } else { DEAD_BAND };
         // Where only the quota holds a greedy pod back, a write on every tick would set it free.
@@ -139,7 +147,8 @@ impl Pod {
             false => bid.limit,
         };
         // Only savings can pay for a limit that is too high.
-        let affordable = if queue > Tokens::ZERO { lane.ceiling() } else { lane.asked() };
+        let is_covered = queue > Tokens::ZERO || lane.is_lent();
+        let affordable = if is_covered { lane.ceiling() } else { lane.asked() };
         let most = (bid.limit + band).min(affordable);
         bid.kind == Kind::Open
             && (least.max(lane.floor().min(bid.limit))..=most).contains(&lane.limit())

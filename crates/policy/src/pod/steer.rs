@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Mode, Pod};
+use super::{CPU_LANE, Mode, Pod};
 use crate::lane::{Decision, Lane, Reason, Resource};
 use crate::policies::{Observation, Standing, horizon};
 use crate::split::split;
@@ -34,29 +34,48 @@ impl Pod {
         let cpu_share = (on_cpu / (on_cpu + on_gpus)).clamp(0.25, 0.75);
         let taken =
             self.cost(|lane| if lane.terms.enforced { Percent::ZERO } else { lane.floor() });
-        let income = self.terms.reservation.rate();
+        let income = self.income();
         split(&self.lanes, income.max(taken + income / 4.0), cpu_share)
     }
 
-    /// Charges the pod for the time since its last samples and, when a decision is due, asks its
-    /// policy for limits.
-    pub(crate) fn step(&mut self, elapsed: Duration) {
-        if self.pace.end_tick() {
+    /// Charges the pod for the time since its last samples, unless it was left out of the tick.
+    pub(crate) fn charge(&mut self, elapsed: Duration) {
+        if self.pace.skips_this_tick {
             return;
         }
         let own = elapsed.saturating_sub(std::mem::take(&mut self.missed));
-        let own = Seconds::from(own).max(Seconds(1e-9));
+        let (whole, own) = (self.unread() + own, Seconds::from(own).max(Seconds(1e-9)));
         let span = Seconds::from(self.unread()) + own;
-        let used = self.account.charge(own, self.lanes.iter_mut().map(|lane| lane.measure(span)));
-        self.need.add(used, span);
+        let means = self.queue() + self.income() * own;
+        let usages = self.lanes.iter_mut().map(|lane| lane.measure(span));
+        let charge = self.account.charge(own, means, usages);
+        if self.mode != Mode::Observed {
+            self.owe(charge.paid, Duration::ZERO);
+        }
+        let mut stall = 0f64;
+        for Lane { gauge, grant, .. } in &mut self.lanes {
+            stall = stall.max(gauge.last_tick.1);
+            if grant.is_lent {
+                gauge.borrowed += gauge.last_tick.0.mul_f64(charge.free_part);
+            }
+        }
+        self.held_back += whole.mul_f64(stall);
+        self.need.add(charge.used, span);
         self.raised = false;
-
         self.since_decision += span;
+    }
+
+    /// Asks the pod's policy for limits, if it has been charged and a decision is due.
+    pub(crate) fn steer(&mut self, elapsed: Duration) {
+        if self.pace.end_tick() {
+            return;
+        }
         let tick = Seconds::from(elapsed);
         let interval = self.terms.decision_interval().map_or(tick, Seconds::from);
         if self.since_decision + tick / 2.0 >= interval {
             self.decide(tick);
         }
+        self.check_tokens();
     }
 
     fn decide(&mut self, tick: Seconds) {
@@ -89,6 +108,7 @@ impl Pod {
             let decisions = self.policy.start(&seen);
             adopt(&mut self.lanes, decisions);
         }
+        self.check_tokens();
         self.wake();
     }
 
@@ -104,9 +124,9 @@ impl Pod {
     fn must_repay(&self, tick: Seconds) -> bool {
         let mut tolerated = self.cost(|lane| lane.terms.capacity) * tick / 3.0;
         if self.pays_for_use() {
-            tolerated = tolerated.min(TOLERATED_DEBT * self.terms.reservation.rate());
+            tolerated = tolerated.min(TOLERATED_DEBT * self.income());
         }
-        self.account.queue() < if self.repaying { Tokens::ZERO } else { -tolerated }
+        self.queue() < if self.repaying { Tokens::ZERO } else { -tolerated }
     }
 
     /// What an `amount` of each resource costs.
@@ -121,16 +141,16 @@ impl Pod {
                 Some(interval) if !self.pays_for_use() => interval,
                 own => own.unwrap_or_default().max(self.tick).max(tick),
             },
-            income: self.terms.reservation.rate(),
-            queue: self.account.sure_queue(self.lanes.iter().map(Lane::price)),
+            income: self.income(),
+            queue: self.queue() - self.account.at_risk(self.lanes.iter().map(Lane::price)),
             repaying: self.repaying,
         }
     }
 
     /// Sets each lane's floor and ceiling. Floors shrink to fit the income, or half of it while a
-    /// debt is being repaid.
+    /// debt is being repaid. A login's CPU keeps enough for a shell.
     fn fit_bounds(&mut self) {
-        let income = self.terms.reservation.rate() / if self.repaying { 2.0 } else { 1.0 };
+        let income = self.income() / if self.repaying { 2.0 } else { 1.0 };
         let (cpu, gpu) = (self.terms.cpu, self.terms.gpu);
         let (mut floors_cost, mut fixed) = (TokenRate::ZERO, TokenRate::ZERO);
         for lane in &mut self.lanes {
@@ -153,6 +173,9 @@ impl Pod {
                 lane.floor = lane.enforceable.0 + kept * (lane.floor - lane.enforceable.0);
             }
         }
+        let for_shell = self.part().map_or(TokenRate::ZERO, |part| part.for_shell);
+        let cpu = &mut self.lanes[CPU_LANE].terms;
+        cpu.floor = cpu.floor.max((for_shell / cpu.price).min(Percent::WHOLE).min(cpu.ceiling));
     }
 }
 

@@ -54,7 +54,9 @@ impl Policy for Adaptive {
             true => TokenRate::ZERO,
         };
         let even_part = from_savings / lanes.len() as f64 + FOOTHOLD * income;
-        let claim = |lane: &Lane| lane.price() * lane.usage() + even_part;
+        // Tokens go to the resources that cannot be borrowed at present.
+        let paid_for = |lane: &Lane| if lane.is_lent() { Percent::ZERO } else { lane.usage() };
+        let claim = |lane: &Lane| lane.price() * paid_for(lane) + even_part;
         let claims: TokenRate = lanes.iter().map(claim).sum();
         let limit = split_by(lanes, budget, |lane| claim(lane) / claims);
 

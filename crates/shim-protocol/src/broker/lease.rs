@@ -9,9 +9,9 @@ use crate::clock::MS;
 use crate::control::{Lease, Share};
 
 /// The longest wait for a holder's last kernel.
-const DRAIN: u64 = 250 * MS;
+pub(super) const DRAIN: u64 = 250 * MS;
 /// How often a holder's claims are looked at while others wait, in case it has been stopped.
-const RECHECK: u64 = 5 * MS;
+pub(super) const RECHECK: u64 = 5 * MS;
 
 /// What a pod says about itself, which may be a lie, and its share, which is not.
 #[derive(Clone, Copy)]

@@ -71,6 +71,7 @@ impl Meter {
                 WAIT_BACKLOG,
             ),
             memory_bytes: account.memory(),
+            earlier: Duration::ZERO,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod directory;
 mod door;
 mod lease;
+mod loan;
 mod meter;
 mod pod;
 mod server;
@@ -78,6 +79,8 @@ pub struct GpuReading {
     pub lease_wait: Duration,
     /// Memory held now, by the pod's own account.
     pub memory_bytes: u64,
+    /// The time used before this agent served the pod, by the same account.
+    pub earlier: Duration,
 }
 
 /// Serves the shims of one node. Dropping it sends them all to their resting limits.
@@ -149,6 +152,13 @@ impl PodChannel {
     pub fn set_share(&self, uuid: &str, share: f64) {
         if let Some(uuid) = Uuid::parse(uuid) {
             self.pod.set_share(uuid, Share::from_fraction(share));
+        }
+    }
+
+    /// Says whether the pod borrows an opened GPU, and so may launch only while no other has work there.
+    pub fn set_borrows(&self, uuid: &str, borrows: bool) {
+        if Uuid::parse(uuid).is_some_and(|uuid| self.pod.set_borrows(uuid, borrows)) {
+            self.server.wake();
         }
     }
 

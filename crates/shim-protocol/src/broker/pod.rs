@@ -6,6 +6,7 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::directory::Directory;
 use super::meter::Meter;
@@ -43,6 +44,7 @@ struct Opened {
     meter: Meter,
     /// The part of the time for which it may keep other pods waiting, if that is not its limit.
     share: Option<Share>,
+    borrows: bool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -121,12 +123,19 @@ impl Pod {
             .for_each(|gpu| gpu.share = Some(share));
     }
 
-    /// The part of an opened GPU's time for which the pod may keep others waiting.
-    pub(super) fn share(&self, uuid: Uuid) -> Option<Share> {
+    /// Returns whether that is a change.
+    pub(super) fn set_borrows(&self, uuid: Uuid, borrows: bool) -> bool {
+        let mut state = lock(&self.state);
+        let gpu = state.gpus.iter_mut().find(|gpu| gpu.uuid == uuid);
+        gpu.is_some_and(|gpu| std::mem::replace(&mut gpu.borrows, borrows) != borrows)
+    }
+
+    /// The part of an opened GPU's time for which the pod may keep others waiting, and whether it borrows.
+    pub(super) fn standing(&self, uuid: Uuid) -> Option<(Share, bool)> {
         let limit = self.control.row(uuid)?.limit();
         let state = lock(&self.state);
-        let share = state.gpus.iter().find(|gpu| gpu.uuid == uuid).and_then(|gpu| gpu.share);
-        Some(share.map_or(limit, |share| share.min(limit)))
+        let gpu = state.gpus.iter().find(|gpu| gpu.uuid == uuid)?;
+        Some((gpu.share.map_or(limit, |share| share.min(limit)), gpu.borrows))
     }
 
     /// Locks the state, after taking note of newly opened GPUs.
@@ -138,7 +147,13 @@ impl Pod {
                 && state.gpus.iter().all(|gpu| gpu.row != row && gpu.uuid != uuid)
                 && self.row(&mut state, uuid).is_some()
             {
-                state.gpus.push(Opened { uuid, row, meter: Meter::new(shared_at), share: None });
+                state.gpus.push(Opened {
+                    uuid,
+                    row,
+                    meter: Meter::new(shared_at),
+                    share: None,
+                    borrows: false,
+                });
             }
         }
         state
@@ -150,8 +165,9 @@ impl Pod {
     }
 
     pub(super) fn read(&self) -> Vec<GpuReading> {
-        let read = |gpu: &mut Opened| {
-            gpu.meter.read(gpu.uuid, &self.usage.accounts[gpu.row], clock::now())
+        let read = |gpu: &mut Opened| GpuReading {
+            earlier: Duration::from_nanos(self.usage.earlier[gpu.row].load(SeqCst)),
+            ..gpu.meter.read(gpu.uuid, &self.usage.accounts[gpu.row], clock::now())
         };
         self.discover().gpus.iter_mut().map(read).collect()
     }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::lease::{Bid, Turns};
+use super::lease::Bid;
+use super::loan::{Bids, Gpu, Orders};
 use super::pod::Pod;
 use super::worker::{Allowance, Inbox};
 use crate::clock::{self, SECOND};
-use crate::control::Lease;
+use crate::control::{BESIDE_BORROWER, BORROWS, Lease};
 use crate::message::{self, Reply};
 use crate::usage::CLAIM_LIFE;
 use crate::{Uuid, VERSION, socket};
@@ -92,58 +93,75 @@ struct Tenant {
     allowance: Allowance,
     /// Each with its row in the usage page.
     gpus: Vec<(Uuid, usize)>,
+    /// Whether its last bid was a borrower's.
+    borrows: bool,
 }
 
 impl Tenant {
     /// Kernels on several GPUs may wait for each other, so such a pod could hold one lease while it is stuck
     /// behind another. It takes no turns, and its bucket alone limits it.
     fn takes_turns(&self) -> bool {
-        self.gpus.len() == 1 && !self.connections.is_empty()
+        self.gpus.len() == 1
     }
 
-    fn bid(&self) -> Option<(Uuid, Bid)> {
-        let &(uuid, row) = self.gpus.first().filter(|_| self.takes_turns())?;
+    fn bid(&mut self, all: &mut BTreeMap<Uuid, Bids>) {
         let now = clock::now();
         let fresh = |claim: &AtomicU64| now.abs_diff(claim.load(SeqCst)) < CLAIM_LIFE;
-        let mut processes =
-            self.connections.iter().map(|c| &self.pod.usage.accounts[row].processes[c.slot]);
-        // A process that stops wanting has first started working, so this order misses neither.
-        let wanting = processes.clone().any(|process| fresh(&process.wanting_at));
-        let working = processes.any(|process| fresh(&process.working_at));
-        Some((uuid, Bid { pod: self.id, share: self.pod.share(uuid)?, working, wanting }))
+        for &(uuid, row) in self.gpus.iter().filter(|_| !self.connections.is_empty()) {
+            let Some((share, borrows)) = self.pod.standing(uuid) else { continue };
+            let mut processes =
+                self.connections.iter().map(|c| &self.pod.usage.accounts[row].processes[c.slot]);
+            // A process that stops wanting has first started working, so this order misses neither.
+            let wanting = processes.clone().any(|process| fresh(&process.wanting_at));
+            let working = processes.any(|process| fresh(&process.working_at));
+            let (bid, bids) =
+                (Bid { pod: self.id, share, working, wanting }, all.entry(uuid).or_default());
+            self.borrows = borrows;
+            match (self.takes_turns(), borrows) {
+                (true, true) => bids.borrowers.push(bid),
+                (true, false) => bids.payers.push(bid),
+                (false, false) => bids.unruled = bids.unruled.max(Some(working)),
+                (false, true) => {}
+            }
+        }
     }
 
-    fn publish(&self, turns: &BTreeMap<Uuid, Turns>) {
+    fn publish(&self, gpus: &BTreeMap<Uuid, Gpu>) {
+        let plain = |lease| Orders { lease, borrows: false, is_beside_borrower: false };
         for (uuid, _) in &self.gpus {
-            let turn = turns.get(uuid).map_or(Lease::Closed, |turns| turns.lease(self.id));
-            let lease = if self.gpus.len() > 1 { Lease::Standing } else { turn };
-            if self.pod.control.row(*uuid).is_some_and(|terms| terms.set_lease(lease)) {
-                self.pod.control.announce();
+            let orders = match gpus.get(uuid) {
+                _ if !self.takes_turns() => plain(Lease::Standing),
+                Some(gpu) => gpu.orders(self.id, self.borrows),
+                None => plain(Lease::Closed),
+            };
+            let control = &self.pod.control;
+            control.set_flag(BORROWS, orders.borrows);
+            control.set_flag(BESIDE_BORROWER, orders.is_beside_borrower);
+            if control.row(*uuid).is_some_and(|terms| terms.set_lease(orders.lease)) {
+                control.announce();
             }
         }
     }
 }
 
 /// Steps every GPU's turns, and returns how soon to do so again.
-fn grant(tenants: &[Tenant], turns: &mut BTreeMap<Uuid, Turns>, length: u64) -> Option<u64> {
-    let mut bids: BTreeMap<Uuid, Vec<Bid>> = BTreeMap::new();
-    for (uuid, bid) in tenants.iter().filter_map(Tenant::bid) {
-        bids.entry(uuid).or_default().push(bid);
-    }
-    turns.retain(|uuid, _| bids.contains_key(uuid));
+fn grant(tenants: &mut [Tenant], gpus: &mut BTreeMap<Uuid, Gpu>, length: u64) -> Option<u64> {
+    let mut bids = BTreeMap::new();
+    tenants.iter_mut().for_each(|tenant| tenant.bid(&mut bids));
+    gpus.retain(|uuid, _| bids.contains_key(uuid));
     let now = clock::now();
     let next = bids
         .iter()
-        .filter_map(|(uuid, bids)| turns.entry(*uuid).or_default().step(now, length, bids))
+        .filter_map(|(uuid, bids)| gpus.entry(*uuid).or_default().step(now, length, bids))
         .min();
-    tenants.iter().for_each(|tenant| tenant.publish(turns));
+    tenants.iter().for_each(|tenant| tenant.publish(gpus));
     next
 }
 
 pub(super) fn run(inbox: &Inbox<Connection>, length: u64) {
     clock::wake_promptly();
     let mut tenants: Vec<Tenant> = Vec::new();
-    let mut turns = BTreeMap::new();
+    let mut gpus = BTreeMap::new();
     let mut next_id = 0;
     loop {
         for connection in inbox.mail() {
@@ -161,11 +179,12 @@ pub(super) fn run(inbox: &Inbox<Connection>, length: u64) {
                     connections: vec![connection],
                     allowance,
                     gpus: Vec::new(),
+                    borrows: false,
                 });
             }
         }
         tenants.retain(|tenant| !tenant.pod.closed.load(SeqCst));
-        let step = grant(&tenants, &mut turns, length);
+        let step = grant(&mut tenants, &mut gpus, length);
 
         let now = clock::now();
         let timeout =

@@ -163,7 +163,7 @@ fn a_pod_that_is_deleted_by_force_keeps_its_budget_until_its_name_is_needed() {
 fn a_pod_that_an_operator_has_removed_is_not_adopted_again() {
     let mut cluster = Cluster::new("");
     cluster.run(1);
-    cluster.world.ask(Command::Remove(Removal::Named("ns/web".into()))).unwrap();
+    cluster.world.ask(Command::Remove(Removal::Named("ns/web".into(), Asker::root()))).unwrap();
     cluster.run(5);
     assert!(cluster.world.pod("ns/web").is_none());
 }

@@ -1,0 +1,120 @@
+use super::*;
+
+const DAY: f64 = 86_400.0;
+const START: f64 = 1.8e9;
+
+fn job(id: i64, account: &str, at: f64, cpu: f64, has_ended: bool) -> JobRow {
+    let payer = Payer { account: account.into(), owner: "ann".into(), namespace: String::new() };
+    let (name, sums) = (format!("job-{id}"), [0.0, 0.0, 0.0, 0.0, cpu, 0.0, 0.0]);
+    JobRow {
+        id,
+        payer,
+        name,
+        started: START,
+        updated: START + at,
+        has_ended,
+        sums,
+        ..JobRow::default()
+    }
+}
+
+struct Books {
+    dir: tempfile::TempDir,
+    ledger: Ledger,
+}
+
+impl Books {
+    fn new(config: LedgerConfig) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self { ledger: Ledger::new(dir.path(), config, Vec::new()), dir }
+    }
+
+    fn enter(&mut self, job: JobRow) -> Result<()> {
+        let now = Duration::from_secs_f64(job.updated);
+        self.ledger.enter([job].into_iter(), now)
+    }
+
+    fn reader(&self) -> Reader {
+        Reader::open(self.dir.path()).unwrap()
+    }
+
+    /// Each account's jobs and seconds of CPU.
+    fn since(&self, at: f64) -> String {
+        let totals = self.reader().totals(&Filter { since: START + at, ..Filter::default() });
+        let line = |it: &Total| format!("{} {} {}", it.payer.account, it.jobs, it.sums[4]);
+        Vec::from_iter(totals.unwrap().iter().map(line)).join(", ")
+    }
+}
+
+#[test]
+fn a_job_counts_once_however_often_it_is_entered() {
+    let mut books = Books::new(LedgerConfig::default());
+    for (at, cpu, has_ended) in
+        [(60.0, 10.0, false), (61.0, 9.0, false), (90.0, 12.0, true), (95.0, 11.0, true)]
+    {
+        books.enter(job(1, "a", at, cpu, has_ended)).unwrap();
+    }
+    assert_eq!(books.since(0.0), "a 1 12");
+}
+
+#[test]
+fn a_report_has_what_a_long_job_used_in_its_span() {
+    let mut books = Books::new(LedgerConfig::default());
+    (1..=40)
+        .for_each(|day| books.enter(job(1, "a", f64::from(day) * DAY, day.into(), false)).unwrap());
+    books.enter(job(2, "b'; --", 40.0 * DAY + 5.0, 7.0, true)).unwrap();
+    assert_eq!(books.since(10.5 * DAY), "a 1 30, b'; -- 1 7");
+    assert_eq!(books.since(40.0 * DAY + 5.5), "a 1 0");
+}
+
+#[test]
+fn a_year_is_kept_and_a_full_file_drops_jobs_but_not_their_use() {
+    let mut books = Books::new(LedgerConfig { size: 1_000_000, ..LedgerConfig::default() });
+    for day in 0..100 {
+        let at = |id: i32| f64::from(day) * DAY + f64::from(id % 200);
+        let jobs = (200 * day..200 * (day + 1)).map(|id| job(id.into(), "a", at(id), 1.0, true));
+        books.ledger.enter(jobs, Duration::from_secs_f64(START + at(199))).unwrap();
+    }
+    books.enter(job(-1, "b", 366.0 * DAY, 1.0, true)).unwrap();
+    assert_eq!(books.since(0.0), "a 20000 20000, b 1 1");
+    assert!(books.reader().dropped_until().unwrap() > START);
+    books.enter(job(-2, "b", 500.0 * DAY, 1.0, true)).unwrap();
+    assert_eq!(books.since(0.0), "b 2 2");
+    drop(books.ledger);
+    assert!(fs::metadata(books.dir.path().join(FILE)).unwrap().len() < 1_200_000);
+}
+
+#[test]
+fn a_job_that_the_state_has_lost_is_ended() {
+    let mut books = Books::new(LedgerConfig::default());
+    (1..=2).for_each(|id| books.enter(job(id, "a", 60.0, 1.0, false)).unwrap());
+    books.ledger = Ledger::new(books.dir.path(), LedgerConfig::default(), vec![2]);
+    books.enter(job(2, "a", 120.0, 2.0, false)).unwrap();
+    assert_eq!([books.since(0.0), books.since(100.0)], ["a 2 3", "a 1 1"]);
+}
+
+#[test]
+fn what_cannot_be_written_is_written_later() {
+    let mut books = Books::new(LedgerConfig::default());
+    books.enter(job(1, "a", 1.0, 1.0, true)).unwrap();
+    let other = Connection::open(books.dir.path().join(FILE)).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(books.enter(job(2, "a", 2.0, 1.0, true)).unwrap_err().to_string().contains("locked"));
+    drop(other);
+    books.enter(job(3, "a", 3.0, 1.0, true)).unwrap();
+    assert_eq!(books.since(0.0), "a 3 3");
+}
+
+#[test]
+fn a_damaged_file_is_set_aside_and_a_newer_one_left_alone() {
+    let mut books = Books::new(LedgerConfig::default());
+    let path = books.dir.path().join(FILE);
+    fs::write(&path, "not a database, though long enough to have a header").unwrap();
+    books.enter(job(1, "a", 1.0, 1.0, true)).unwrap();
+    assert_eq!(books.since(0.0), "a 1 1");
+    assert!(books.dir.path().join("usage.db.damaged-1800000001000").exists());
+
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    books.ledger = Ledger::new(books.dir.path(), LedgerConfig::default(), Vec::new());
+    assert!(books.enter(job(2, "a", 2.0, 1.0, true)).unwrap_err().to_string().contains("format 2"));
+}

@@ -1,0 +1,155 @@
+//! Lending one GPU while the pods that pay for it are quiet. No clock and no I/O.
+//!
+//! Payers take turns among themselves as if there were no borrowers, so none ever waits for one. Its
+//! first claim closes the borrowers' lease, and the driver time-slices what they had queued.
+
+use super::lease::{Bid, DRAIN, RECHECK, Turns};
+use crate::clock::US;
+use crate::control::Lease;
+
+/// A shorter gap in a payer's work is more likely inside a request than between two.
+const LEAST_QUIET: u64 = 1500 * US;
+
+/// The pods that have opened a GPU.
+#[derive(Default)]
+pub(super) struct Bids {
+    pub(super) payers: Vec<Bid>,
+    pub(super) borrowers: Vec<Bid>,
+    /// Whether a pod that pays and takes no turns has work there, if there is such a pod.
+    pub(super) unruled: Option<bool>,
+}
+
+/// What one pod is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Orders {
+    pub(super) lease: Lease,
+    /// Whether it must keep its queue short, so that a payer finds little in its way.
+    pub(super) borrows: bool,
+    pub(super) is_beside_borrower: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Gpu {
+    payers: Turns,
+    borrowers: Turns,
+    is_lent: bool,
+    /// When a payer was last known to be busy, and whether it still was at the last step.
+    busy: (u64, bool),
+    /// When the last loan was called in, until its work has left the GPU.
+    recalled_at: Option<u64>,
+    /// How long that took the last time. A borrower of long kernels needs as long a quiet.
+    drain: u64,
+    has_payers: bool,
+    /// Whether any borrower has work on the GPU, and whether any has or wants to have.
+    borrowed: [bool; 2],
+}
+
+fn is_active(bid: &Bid) -> bool {
+    bid.working || bid.wanting
+}
+
+impl Gpu {
+    /// As [`Turns::step`].
+    pub(super) fn step(&mut self, now: u64, length: u64, bids: &Bids) -> Option<u64> {
+        let Bids { payers, borrowers, unruled } = bids;
+        let is_busy = payers.iter().any(is_active) || *unruled == Some(true);
+        self.busy = (if is_busy || self.busy.1 { now } else { self.busy.0 }, is_busy);
+        self.has_payers = !payers.is_empty() || unruled.is_some();
+        let (working, active) =
+            (borrowers.iter().any(|it| it.working), borrowers.iter().any(is_active));
+        self.borrowed = [working, active];
+
+        if let Some(since) = self.recalled_at.take_if(|_| !working) {
+            self.drain = now.saturating_sub(since).min(DRAIN);
+        }
+        let quiet_from = self.busy.0 + self.drain.max(LEAST_QUIET);
+        let was_lent = std::mem::replace(&mut self.is_lent, !is_busy && now >= quiet_from);
+        if was_lent && !self.is_lent && working {
+            self.recalled_at = Some(now);
+        }
+
+        let for_payers = self.payers.step(now, length, payers);
+        let for_borrowers = match self.is_lent {
+            true => self.borrowers.step(now, length, borrowers),
+            false => (active && !is_busy).then(|| quiet_from - now),
+        };
+        // A payer may be stopped, or have a shim that does not say when it starts.
+        let watch = (active && self.has_payers).then_some(RECHECK);
+        [for_payers, for_borrowers, watch].into_iter().flatten().min()
+    }
+
+    pub(super) fn orders(&self, pod: u64, borrows: bool) -> Orders {
+        let [working, active] = self.borrowed;
+        let lease = match (borrows, self.payers.lease(pod)) {
+            (true, _) if self.is_lent => self.borrowers.lease(pod),
+            (true, _) => Lease::Closed,
+            (false, Lease::Standing) if active => Lease::Contended,
+            (false, lease) => lease,
+        };
+        Orders {
+            lease,
+            borrows: borrows && self.has_payers,
+            is_beside_borrower: !borrows && working,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::MS;
+    use crate::control::Share;
+
+    fn bid(pod: u64, working: bool, wanting: bool) -> Bid {
+        Bid { pod, share: Share::WHOLE, working, wanting }
+    }
+
+    /// The leases of a payer and a borrower after a step with these claims.
+    fn step(gpu: &mut Gpu, ms: u64, payer: [bool; 2], borrower: [bool; 2]) -> [Lease; 2] {
+        let payers = vec![bid(0, payer[0], payer[1])];
+        let bids =
+            Bids { payers, borrowers: vec![bid(1, borrower[0], borrower[1])], unruled: None };
+        while gpu.step(ms * MS, 20 * MS, &bids) == Some(0) {}
+        [gpu.orders(0, false).lease, gpu.orders(1, true).lease]
+    }
+
+    const IDLE: [bool; 2] = [false, false];
+    const WORKS: [bool; 2] = [true, false];
+    const WANTS: [bool; 2] = [false, true];
+
+    #[test]
+    fn a_payer_never_waits_and_a_borrower_waits_for_quiet() {
+        let gpu = &mut Gpu::default();
+        assert_eq!(step(gpu, 100, IDLE, WANTS), [Lease::Closed, Lease::Standing]);
+        assert_eq!(step(gpu, 101, WANTS, WORKS), [Lease::Contended, Lease::Closed]);
+        assert!(gpu.orders(0, false).is_beside_borrower && gpu.orders(1, true).borrows);
+        assert_eq!(step(gpu, 102, WORKS, WANTS), [Lease::Contended, Lease::Closed]);
+        assert!(!gpu.orders(0, false).is_beside_borrower);
+        assert_eq!(step(gpu, 110, IDLE, WANTS)[1], Lease::Closed);
+        assert_eq!(step(gpu, 111, IDLE, WANTS)[1], Lease::Closed);
+        assert_eq!(step(gpu, 112, IDLE, WANTS), [Lease::Contended, Lease::Standing]);
+    }
+
+    #[test]
+    fn a_borrower_of_long_kernels_needs_a_long_quiet() {
+        let gpu = &mut Gpu::default();
+        step(gpu, 100, IDLE, WANTS);
+        step(gpu, 101, WANTS, WORKS);
+        step(gpu, 110, IDLE, WORKS);
+        assert_eq!(step(gpu, 111, WORKS, WORKS)[1], Lease::Closed);
+        step(gpu, 141, WORKS, WANTS);
+        step(gpu, 150, IDLE, WANTS);
+        assert_eq!(step(gpu, 189, IDLE, WANTS)[1], Lease::Closed);
+        assert_eq!(step(gpu, 190, IDLE, WANTS)[1], Lease::Standing);
+    }
+
+    #[test]
+    fn a_lone_borrower_runs_as_any_lone_pod() {
+        let (mut gpu, borrowers) = (Gpu::default(), vec![bid(1, false, true)]);
+        let bids = Bids { borrowers, ..Bids::default() };
+        assert_eq!(gpu.step(100 * MS, 20 * MS, &bids), Some(0));
+        assert_eq!(gpu.step(100 * MS, 20 * MS, &bids), None);
+        let free = Orders { lease: Lease::Standing, borrows: false, is_beside_borrower: false };
+        assert_eq!(gpu.orders(1, true), free);
+    }
+}
