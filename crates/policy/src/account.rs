@@ -235,9 +235,12 @@ impl Account {
     /// The `ledger` after a time whose use is not known, and cost no more than `most`. The pod loses
     /// that much of its savings, rather than get back what it did spend, but runs up no debt.
     pub(crate) fn after_forfeit(&mut self, ledger: Ledger, most: Tokens) -> Ledger {
-        self.forfeited = most.min(ledger.queue).max(Tokens::ZERO);
+        let from_queue = most.min(ledger.queue).max(Tokens::ZERO);
+        let from_withheld = (most - from_queue).min(ledger.withheld);
+        self.forfeited = from_queue + from_withheld;
         Ledger {
-            queue: ledger.queue - self.forfeited,
+            queue: ledger.queue - from_queue,
+            withheld: ledger.withheld - from_withheld,
             paid: ledger.paid + self.forfeited,
             ..ledger
         }

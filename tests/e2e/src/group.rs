@@ -15,8 +15,8 @@ pub struct Group {
     processes: Vec<Running>,
 }
 
-/// This process's directory under the v1 mount of `controller`, or under the v2 mount.
-fn own_dir(controller: Option<&str>) -> Option<PathBuf> {
+/// A process's directory under the v1 mount of `controller`, or under the v2 mount.
+fn dir_of(pid: &str, controller: Option<&str>) -> Option<PathBuf> {
     let lists = |list: &str| {
         controller.map_or(list.is_empty(), |name| list.split(',').any(|item| item == name))
     };
@@ -29,7 +29,7 @@ fn own_dir(controller: Option<&str>) -> Option<PathBuf> {
             mount[2] == "cgroup2"
         }
     })?;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
+    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
     let group = groups
         .lines()
         .map(|line| line.splitn(3, ':').collect::<Vec<_>>())
@@ -40,17 +40,15 @@ fn own_dir(controller: Option<&str>) -> Option<PathBuf> {
 impl Group {
     /// Where this process's new cgroups go.
     pub fn parents() -> Vec<PathBuf> {
-        if let Some(cpu) = own_dir(Some("cpu")) {
-            let mut dirs = vec![cpu, own_dir(Some("cpuacct")).unwrap()];
-            dirs.dedup();
-            return dirs;
+        if dir_of("self", Some("cpu")).is_some() {
+            return Self::of("self").dirs.clone();
         }
         let gives_cpu = |dir: &&Path| {
             let given = fs::read_to_string(dir.join("cgroup.subtree_control")).unwrap_or_default();
             given.split_whitespace().any(|name| name == "cpu")
         };
         vec![
-            own_dir(None)
+            dir_of("self", None)
                 .unwrap()
                 .ancestors()
                 .find(gives_cpu)
@@ -72,6 +70,14 @@ impl Group {
     /// A new cgroup with this name.
     pub fn named(name: &str) -> Self {
         Self::make(&Self::parents(), name)
+    }
+
+    /// The cgroup that a process is in, which is left as it is.
+    pub fn of(pid: &str) -> std::mem::ManuallyDrop<Self> {
+        let mut dirs =
+            Vec::from_iter(["cpu", "cpuacct"].iter().filter_map(|it| dir_of(pid, Some(it))));
+        dirs.dedup();
+        Self::existing(if dirs.is_empty() { vec![dir_of(pid, None).unwrap()] } else { dirs })
     }
 
     /// Someone else's cgroup, which is left as it is.
@@ -175,7 +181,12 @@ impl Group {
         (100.0 * self.read(file).trim().parse::<f64>().unwrap() / per_core).round()
     }
 
-    /// Sets the same. 0 gives the least weight that there is.
+    /// Whether it is in the kernel's idle class.
+    pub fn is_idle(&self) -> bool {
+        self.read("cpu.idle") == "1\n"
+    }
+
+    /// Sets its weight. 0 gives the least weight that there is.
     pub fn set_weight(&self, percent: f64) {
         let (file, per_core) = self.weight_file();
         self.write(file, (percent * per_core / 100.0).round().max(1.0));

@@ -9,6 +9,7 @@ mod driver;
 mod gpu_files;
 mod group;
 mod installed;
+mod lab;
 mod vm;
 
 use std::io::Write;
@@ -26,6 +27,7 @@ pub use driver::Driver;
 pub use gpu_files::GpuFiles;
 pub use group::Group;
 pub use installed::assert_holds_to_tokens;
+pub use lab::{ANN, BOB, CARL, LAB, Lab};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use ration_cores::{Cores, all_cores, some_cores};

@@ -58,9 +58,10 @@ impl Running {
         let Some(&mut Weights { own, held }) = self.record.weights() else { return };
         let wanted = self.wanted_weight(own);
         // Whoever made a cgroup idle meant it to stay so.
-        self.weight_was_refused = wanted != held && own == IDLE_WEIGHT;
-        if wanted != held && !self.weight_was_refused && self.pod.mode() != Mode::Observed {
+        if wanted != held && own != IDLE_WEIGHT && self.pod.mode() != Mode::Observed {
             self.ask(Op::SwapWeight([held, wanted]), turn);
+        } else {
+            self.weight_was_refused = wanted != held && own == IDLE_WEIGHT;
         }
     }
 

@@ -135,17 +135,7 @@ fn tokens_must_fit_the_node_unless_forced_or_lowered() {
             .starts_with("31 tokens do not fit: 30 of this node's 100")
     );
     assert_eq!(world.group("b").limit, NO_LIMIT);
-    world
-        .ask(Command::Add(
-            NewPod {
-                spec: spec("b", 90.0),
-                full_queue: false,
-                force: true,
-                wishes: Default::default(),
-            }
-            .into(),
-        ))
-        .unwrap();
+    world.ask(Command::Add(NewPod { force: true, ..spec("b", 90.0).into() }.into())).unwrap();
     world.ask(reserve("b", 80.0)).unwrap();
     assert_eq!(world.ask(reserve("b", 81.0)).unwrap_err().kind(), ErrorKind::Exhausted);
     world.tell(Notice::Gpus(vec![gpu()]));
@@ -268,11 +258,7 @@ fn a_command_whose_runner_was_killed_keeps_its_budget_until_its_last_process_end
 fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
     let mut world = World::new("", &["web"]);
     let spec = Spec { origin: Origin::Unit("web".into()), ..spec("web", 10.0) };
-    world
-        .ask(Command::Add(
-            NewPod { spec, full_queue: true, force: false, wishes: Default::default() }.into(),
-        ))
-        .unwrap();
+    world.ask(Command::Add(NewPod { full_queue: true, ..spec.into() }.into())).unwrap();
     world.run(0.1);
     world.make("web", NO_LIMIT);
     world.run(0.5);
@@ -287,12 +273,7 @@ fn what_a_restarted_unit_has_spent_is_billed_across_a_crash() {
 fn what_was_used_between_the_last_tick_and_a_store_is_billed_after_a_restart() {
     for end in [World::kill, World::stop] {
         let mut world = World::new("interval = '10s'", &["web"]);
-        let new = NewPod {
-            spec: spec("web", 100.0),
-            full_queue: true,
-            force: false,
-            wishes: Default::default(),
-        };
+        let new = NewPod { full_queue: true, ..spec("web", 100.0).into() };
         world.ask(Command::Add(new.into())).unwrap();
         world.run(10.0);
         world.group("web").demand[0] = Percent(300.0);
@@ -378,12 +359,7 @@ fn a_pod_whose_cpu_is_now_left_alone_gets_its_own_limit_even_across_a_crash() {
 fn a_crash_costs_a_shim_what_its_gpu_could_have_spent_and_a_stop_costs_nothing() {
     let mut world = World::new("", &["a"]);
     let gpu = Some(GpuSource::Shim(ShimSource::at("/s".into(), false)));
-    let new = NewPod {
-        spec: Spec { gpu, ..spec("a", 30.0) },
-        full_queue: true,
-        force: false,
-        wishes: Default::default(),
-    };
+    let new = NewPod { full_queue: true, ..Spec { gpu, ..spec("a", 30.0) }.into() };
     world.ask(Command::Add(new.into())).unwrap();
     let mut queue_after = |end: fn(&mut World)| {
         end(&mut world);

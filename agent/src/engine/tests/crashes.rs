@@ -73,6 +73,10 @@ fn wish_of(pod: &PodView) -> Wish {
     }
 }
 
+fn savings(pod: &PodView) -> Tokens {
+    pod.ledger.queue + pod.ledger.withheld
+}
+
 impl History<'_> {
     fn spent(&self, name: &str) -> Tokens {
         let used = self.world.groups.get(name).map_or([Duration::ZERO; 2], |group| group.used);
@@ -106,9 +110,7 @@ impl History<'_> {
                 spec.origin = Origin::Kubernetes(KubernetesPod { uid, ..KubernetesPod::default() });
             }
         }
-        Command::Add(
-            NewPod { spec, full_queue: true, force: false, wishes: Default::default() }.into(),
-        )
+        Command::Add(NewPod { full_queue: true, ..spec.into() }.into())
     }
 
     fn ask(&mut self, index: usize) {
@@ -304,15 +306,14 @@ impl History<'_> {
                     if has_lost_track_of_shims { most.max(queue) } else { most.max(Tokens::ZERO) };
             }
             assert!(
-                !is_same_pod || pod.ledger.queue <= most + ROUNDING,
+                !is_same_pod || savings(pod) <= most + ROUNDING,
                 "{name} has {}, not {most}",
-                pod.ledger.queue
+                savings(pod)
             );
         }
         let income = found.map_or(0.0, |wish| wish.tokens);
         let is_stored = !self.world.is_behind;
-        let baseline =
-            steered.filter(|_| is_stored).map(|pod| (now, pod.ledger.queue, spent, income));
+        let baseline = steered.filter(|_| is_stored).map(|pod| (now, savings(&pod), spent, income));
         let baseline = baseline.or(known.baseline.filter(|_| is_same_pod));
         *known = Known { acknowledged: found, baseline, ..Known::default() };
     }

@@ -110,7 +110,7 @@ fn a_stop_leaves_resting_limits_own_weights_and_nothing_for_the_guard() {
 #[test]
 fn weights_follow_tokens_among_neighbours_and_an_outside_one_becomes_the_pods_own() {
     let mut world = with_pods(&["a"], 50.0);
-    assert_eq!(world.group("a").weight, OWN_WEIGHT, "it is alone");
+    assert_eq!(world.group("a").weight, OWN_WEIGHT, "alone, it weighs no less than it did");
     world.make("b", NO_LIMIT);
     world.ask(add(spec("b", 150.0))).unwrap();
     assert_eq!([world.group("a").weight, world.group("b").weight], [512, 1536]);
@@ -118,7 +118,9 @@ fn weights_follow_tokens_among_neighbours_and_an_outside_one_becomes_the_pods_ow
     world.ask(reserve("a", 100.0)).unwrap();
     assert_eq!(world.group("a").weight, 1024);
     world.ask(Command::Remove(Removal::Named("b".into(), Asker::root()))).unwrap();
-    assert_eq!([world.group("a").weight, world.group("b").weight], [9, OWN_WEIGHT]);
+    assert_eq!([world.group("a").weight, world.group("b").weight], [1024, OWN_WEIGHT]);
+    world.ask(change("a", Change::Pause(true))).unwrap();
+    assert_eq!(world.group("a").weight, 9);
 }
 
 #[test]
@@ -128,12 +130,7 @@ fn while_a_weight_is_refused_no_decision_relies_on_weights() {
         let mut world = World::new("interval = '2s'", &["greedy", neighbour]);
         world.group(neighbour).refuses_weights = refuses;
         world.group("greedy").demand[0] = Percent(800.0);
-        let greedy = NewPod {
-            spec: spec("greedy", 400.0),
-            full_queue: true,
-            force: false,
-            wishes: Default::default(),
-        };
+        let greedy = NewPod { full_queue: true, ..spec("greedy", 400.0).into() };
         world.ask(Command::Add(greedy.into())).unwrap();
         world.ask(add(spec(neighbour, 400.0))).unwrap();
         world.run(20.0);

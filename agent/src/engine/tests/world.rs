@@ -79,9 +79,7 @@ pub(crate) fn spec(name: &str, tokens: f64) -> Spec {
 }
 
 pub(crate) fn add(spec: Spec) -> Command {
-    Command::Add(
-        NewPod { spec, full_queue: false, force: false, wishes: Default::default() }.into(),
-    )
+    Command::Add(NewPod::from(spec).into())
 }
 
 pub(crate) fn change(name: &str, change: Change) -> Command {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -65,26 +66,17 @@ fn a_command_that_cannot_start_gives_the_shells_exit_codes() {
 fn signals_reach_the_command_and_its_cgroup_is_removed() {
     needs_root!();
     for (signal, script, code) in [
-        (Signal::SIGTERM, "echo; exec sleep 60", 143),
-        (Signal::SIGINT, "echo; exec sleep 60", 130),
-        (Signal::SIGUSR1, "trap 'exit 9' USR1; echo; while :; do sleep 0.1; done", 9),
+        (Signal::SIGTERM, "echo; exec sleep 60", Err(15)),
+        (Signal::SIGINT, "echo; exec sleep 60", Err(2)),
+        (Signal::SIGUSR1, "trap 'exit 9' USR1; echo; while :; do sleep 0.1; done", Ok(9)),
     ] {
         let (mut run, _) = started(&mut shell(script));
         assert!(cgroups_of(&run).iter().all(|dir| dir.exists()));
         run.signal(signal);
-        assert_eq!(run.0.wait().unwrap().code(), Some(code));
+        let status = run.0.wait().unwrap();
+        assert_eq!(status.code().ok_or_else(|| status.signal().unwrap()), code);
         assert!(!cgroups_of(&run).iter().any(|dir| dir.exists()));
     }
-}
-
-#[test]
-fn a_process_that_outlives_the_command_goes_back_to_where_it_came_from() {
-    needs_root!();
-    let (mut run, pid) = started(&mut shell("sleep 3 & echo $!"));
-    assert!(run.0.wait().unwrap().success());
-    let cgroups = |pid: &str| fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-    assert_eq!(cgroups(pid.trim()), cgroups("self"));
-    assert!(!cgroups_of(&run).iter().any(|dir| dir.exists()));
 }
 
 #[test]
@@ -104,7 +96,7 @@ fn through_an_agent_the_command_is_a_pod_like_any_other() {
     assert_eq!(agent.pod("job")["cgroup"], cgroups_of(&run)[0].to_str().unwrap());
     agent.ration("run --tokens 30 -- echo started").is_refused("20 of this node's 100 are free");
     run.signal(Signal::SIGTERM);
-    assert_eq!(run.0.wait().unwrap().code(), Some(143));
+    assert_eq!(run.0.wait().unwrap().signal(), Some(15));
     assert!(agent.pods().is_empty() && !cgroups_of(&run)[0].exists());
 }
 

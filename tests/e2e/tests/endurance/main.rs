@@ -1,6 +1,7 @@
 //! Many crashes and many pods, on the real kernel.
 
 mod crashes;
+mod ledger;
 mod soak;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

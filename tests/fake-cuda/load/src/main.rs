@@ -63,7 +63,7 @@ fn drive(options: &Options, device: i32, more: &(dyn Fn(u64) -> bool + Sync)) ->
     cuda_load::open(device)?;
     let launch = launcher(options)?;
     let streams = (0..options.streams).map(|_| cuda_load::stream()).collect::<Outcome<Vec<_>>>()?;
-    let mut count = 0u64;
+    let (mut count, mut began) = (0u64, Instant::now());
     for &stream in streams.iter().cycle() {
         if !more(count) {
             break;
@@ -72,7 +72,11 @@ fn drive(options: &Options, device: i32, more: &(dyn Fn(u64) -> bool + Sync)) ->
         count += 1;
         if count.is_multiple_of(options.sync_every) {
             cu!(cuCtxSynchronize());
+            if options.latencies {
+                eprintln!("{}", began.elapsed().as_secs_f64());
+            }
             thread::sleep(Duration::from_micros(options.pause_us));
+            began = Instant::now();
         }
     }
     if options.mode == Mode::Phases {

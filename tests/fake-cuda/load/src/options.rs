@@ -19,6 +19,7 @@ usage: cuda-load queue  [--seconds 5]  launches without pause, as deep as the dr
   --streams N     streams to launch on in turn (1)
   --sync-every N  waits for the GPU after every N launches (never)
   --pause-us N    sleeps after each such wait (0)
+  --latencies     prints on stderr how many seconds each such round took
   --spin          spins while it waits, as CUDA does by default, instead of sleeping";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +54,7 @@ pub struct Options {
     pub sync_every: u64,
     pub pause_us: u64,
     pub spin: bool,
+    pub latencies: bool,
 }
 
 fn number<T: FromStr>(flag: &str, text: &str) -> Outcome<T> {
@@ -82,10 +84,13 @@ impl Options {
             sync_every: 0,
             pause_us: 0,
             spin: false,
+            latencies: false,
         };
         while let Some(flag) = words.next() {
             if flag == "--spin" {
                 options.spin = true;
+            } else if flag == "--latencies" {
+                options.latencies = true;
             } else {
                 options.set(&flag, &words.next().unwrap_or_default())?;
             }

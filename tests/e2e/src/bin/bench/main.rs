@@ -2,9 +2,11 @@
 //! benchmarks by name; with none, all run.
 
 mod agent;
+mod borrowing;
 mod collector;
 mod cpu;
 mod latency;
+mod people;
 mod scenarios;
 mod sharing;
 mod shim;
@@ -66,6 +68,12 @@ fn main() {
         ("step", step::response),
         ("share", sharing::greedy_pair),
         ("neighbour", sharing::service_beside_batch),
+        ("lone-borrower", borrowing::alone),
+        ("beside-borrower", borrowing::service_on_cpu),
+        ("beside-gpu-borrower", borrowing::service_on_gpu),
+        ("accounts", people::one_against_ten),
+        ("outside", people::outside_spinners),
+        ("report", people::monthly_report),
         ("sparse", latency::sparse),
         ("web-steady", web::steady),
         ("web-bursty", web::bursty),

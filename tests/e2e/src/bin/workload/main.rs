@@ -4,6 +4,7 @@
 //! - `jitter SECONDS`: the same on one thread, with short sleeps at random.
 //! - `spread THREADS`: spins until it is stopped, with its threads dealt out over the cores.
 //! - `burst IDLE CPU`: sleeps, then does that much CPU work. Prints how long the work took.
+//! - `metered CPU`: does that much CPU work. Prints what its cgroup has used by the kernel's count.
 //! - `alternate DIR ROUNDS CPU GPU`: real CPU work, then GPU work, in turn. The GPU is a model that
 //!   obeys and meters through KuScale's files in DIR. Prints how long it all took.
 //! - `job FILE`: plays the phases of a job's file, on the test driver. Prints how long that took.
@@ -123,6 +124,10 @@ fn main() {
         "burst" => {
             sleep(number(1));
             timed(|| work(number(2)))
+        }
+        "metered" => {
+            work(number(1));
+            ration_e2e::Group::of("self").used()
         }
         "alternate" => timed(|| {
             for _ in 0..count(2) {

@@ -1,0 +1,86 @@
+//! `--gpus`, `--gpu-memory` and `--wait`.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use nix::sys::signal::Signal;
+use ration_e2e::*;
+
+/// Starts a command that has to wait, and returns once it has said so.
+fn waiting(lab: &Lab, uid: u32, arguments: &str) -> Running {
+    let mut command = lab.ration(uid, &format!("run --wait {arguments}"));
+    let mut running = Running::start(command.stderr(Stdio::piped()));
+    let mut line = String::new();
+    BufReader::new(running.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.starts_with("ration: waiting: "), "{line}");
+    running
+}
+
+#[test]
+fn each_job_gets_the_least_loaded_gpu_and_no_other() {
+    needs_root!();
+    let lab = Lab::start("", 2);
+    let _first = lab.run(ANN, "first", "--tokens 300 --gpus 1 -- cuda-load info --seconds 60");
+    let _second = lab.run(BOB, "second", "--tokens 200 --gpus 1 -- cuda-load info --seconds 60");
+    for (name, index) in [("first", 0), ("second", 1)] {
+        wait_for(10.0, "its GPU", || lab.agent.pod(name)["gpus"][0]["index"] == index);
+    }
+    assert!(lab.agent.ration("explain second").succeeds().contains("GPU 1: limit"));
+    let visible = |count| {
+        lab.ration(ANN, &format!("run --tokens 50 --gpus {count} -- printenv CUDA_VISIBLE_DEVICES"))
+            .succeeds()
+    };
+    assert_eq!([visible(1), visible(2)], ["1\n", "0,1\n"]);
+    let mut astray =
+        lab.ration(ANN, "run -q --tokens 50 --gpus 1 -- env CUDA_VISIBLE_DEVICES=0 cuda-load info");
+    assert!(!astray.output().unwrap().status.success());
+    lab.ration(ANN, "run --tokens 5 --gpus 3 --wait -- true").is_refused("this node has 2");
+}
+
+#[test]
+fn memory_is_booked_against_what_others_hold() {
+    needs_root!();
+    let lab = Lab::start("", 1);
+    for flags in ["", "--gpus 1 --wait"] {
+        lab.ration(ANN, &format!("run --tokens 5 --gpu-memory 100GiB {flags} -- true"))
+            .is_refused("more than this node's GPUs have");
+    }
+    let _notebook =
+        lab.run(BOB, "notebook", "--tokens 50 -- cuda-load info --seconds 60 --alloc-mib 15360");
+    wait_for(10.0, "its memory", || lab.json("get gpus")[0]["booked_memory_bytes"] == 15u64 << 30);
+    lab.ration(ANN, "run --tokens 50 --gpu-memory 4GiB -- true")
+        .is_refused(&format!("GPU 0 has 1.0 GiB free; notebook ({BOB}) holds 15.0 GiB; --wait"));
+    lab.ration(ANN, "run --tokens 50 -- true").succeeds();
+}
+
+#[test]
+fn jobs_wait_in_the_order_in_which_they_came() {
+    needs_root!();
+    let lab = Lab::start("", 1);
+    let flags = |gibibytes| format!("--tokens 20 --gpus 1 --gpu-memory {gibibytes}GiB");
+    let holder = lab.run(ANN, "holder", &format!("{} -- sleep 60", flags(10)));
+    let mut impatient = waiting(&lab, CARL, &format!("{} -- true", flags(16)));
+    let mut large = waiting(&lab, BOB, &format!("--name large {} -- true", flags(16)));
+    let mut small = waiting(&lab, ANN, &format!("--name small {} -- true", flags(2)));
+    lab.ration(ANN, &format!("run {} -- true", flags(2)))
+        .is_refused("that came earlier are waiting");
+    lab.ration(ANN, "run --name other --tokens 20 -- true").succeeds();
+    impatient.signal(Signal::SIGINT);
+    assert_eq!(impatient.0.wait().unwrap().signal(), Some(Signal::SIGINT as i32));
+    drop(holder);
+    assert!(large.0.wait().unwrap().success() && small.0.wait().unwrap().success());
+    let order = Vec::from_iter(lab.json("usage --by job").iter().map(|it| it["job"].to_string()));
+    assert_eq!(order.join(" ").replace('"', ""), "holder other large small");
+}
+
+#[test]
+fn a_job_waits_for_tokens_unless_it_could_never_have_them() {
+    needs_root!();
+    let lab = Lab::start("node.cores = 1", 0);
+    let holder = lab.run(ANN, "holder", "--tokens 80 -- sleep 60");
+    let mut next = waiting(&lab, BOB, "--tokens 50 -- true");
+    lab.ration(BOB, "run --wait --tokens 101 -- true").is_refused("will never fit");
+    drop(holder);
+    assert!(next.0.wait().unwrap().success());
+}
