@@ -18,6 +18,7 @@ put() { install -D -m 644 "$1" "$2"; }
 install -D -s -m 755 "$ration" "$usr/bin/ration"
 install -D -m 644 -t "$usr/lib/systemd/system" "$repository"/systemd/*.service
 put "$repository/systemd/ration.sysusers" "$usr/lib/sysusers.d/ration.conf"
+put "$repository/deploy/profile.sh" "$usr/share/ration/profile.sh"
 put "$repository/LICENSE" "$usr/share/doc/ration/copyright"
 install -m 644 -t "$usr/share/doc/ration" "$repository"/docs/*.*
 "$ration" completion bash | put /dev/stdin "$usr/share/bash-completion/completions/ration"
@@ -36,7 +37,8 @@ fi
 mv "$usr/share/zsh/site-functions" "$usr/share/zsh/vendor-completions"
 "$ration" config example | put /dev/stdin "$root/etc/ration/agent.toml"
 install -D -m 755 -t "$root/DEBIAN" "$repository"/deploy/debian/*
-echo /etc/ration/agent.toml >"$root/DEBIAN/conffiles"
+put "$repository/deploy/profile.sh" "$root/etc/profile.d/ration.sh"
+printf '%s\n' /etc/ration/agent.toml /etc/profile.d/ration.sh >"$root/DEBIAN/conffiles"
 glibc=$(readelf --version-info "$ration" | grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -n 1)
 cat >"$root/DEBIAN/control" <<END
 Package: ration

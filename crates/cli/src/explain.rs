@@ -57,15 +57,10 @@ fn whose(pod: &Pod) -> String {
     let some = |words: &str, what: &str| {
         if what.is_empty() { String::new() } else { format!("{words}{what}") }
     };
-    let (account, pid) =
-        (some(", in the account ", &pod.account), pod.pid.map(|pid| pid.to_string()));
-    let command = some(", started as: ", &pod.command);
-    let pid = some(", and process ", &pid.unwrap_or_default());
-    format!(
-        "It is {}'s{account}{pid}{}",
-        pod.owner,
-        if command.is_empty() { "." } else { &command }
-    )
+    let account = some(", in the account ", &pod.account);
+    let pid = some(" as process ", &pod.pid.map(|pid| pid.to_string()).unwrap_or_default());
+    let command = some(&format!(" It was started{pid} with: "), &pod.command);
+    format!("It is {}'s{account}.{command}", pod.owner)
 }
 
 /// What a pod has used in all.

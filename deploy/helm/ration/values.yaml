@@ -29,14 +29,18 @@ defaults:
   bank: 60s
   cpuFloor: 1
   gpuFloor: 1
+  # Let a pod that is out of tokens use for free what paying pods leave.
+  borrow: false
 
-# What annotations may ask for. All but pause can mint tokens.
+# What annotations may ask for. kuscale, fullQueue and bank can mint tokens.
 allow:
   pause: true
   kuscale: false
   fullQueue: false
   # The largest bank. By default, defaults.bank.
   bank: ""
+  # defaults.borrow allows this too.
+  borrow: false
 
 shim:
   # Make CUDA sleep, not spin, while it waits for the GPU.

@@ -1,15 +1,20 @@
 //! The packages, away from the checkout: the tarball here, and the `.deb` under a real systemd in a VM.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use ration_e2e::*;
 use serde_json::Value;
 
-const FOR_THE_VM: [&str; 12] = [
+const FOR_THE_VM: [&str; 16] = [
+    "find",
+    "grep",
+    "rm",
+    "timeout",
     "install",
     "systemctl",
     "systemd-run",
@@ -119,14 +124,36 @@ fn in_the_vm() {
     units_are_valid_and_hardened();
     a_pod_follows_its_unit();
     a_command_runs_with_the_shim_and_settings_reload();
+    a_login_is_covered_by_the_profile_script();
     the_collector_runs_unprivileged();
     the_watchdog_replaces_a_frozen_agent();
 
+    let mut shell = ration_at("/usr/bin/ration".as_ref(), "run -q --name job --tokens 20 -- sh");
+    let mut job = Running::start(shell.stdin(Stdio::piped()).stderr(Stdio::piped()));
+    wait_for(30.0, "its shell", || {
+        fs::read_to_string(format!("/proc/{}/comm", pod("job")["pid"])).is_ok_and(|it| it == "sh\n")
+    });
     sh("dpkg --force-bad-path --remove ration").succeeds();
     wait_for_quota("limited", "70000");
     assert!(
         !Path::new("/usr/bin/ration").exists() && !Path::new("/run/ration/agent.sock").exists()
     );
+    sh("dpkg --force-bad-path --purge ration").succeeds();
+    assert!(!Path::new("/var/lib/ration/usage.db").exists());
+    writeln!(job.0.stdin.take().unwrap(), "sleep 0").unwrap();
+    assert_eq!(std::io::read_to_string(job.0.stderr.take().unwrap()).unwrap(), "");
+    assert!(job.0.wait().unwrap().success());
+}
+
+fn a_login_is_covered_by_the_profile_script() {
+    sh("printf '[accounts.admin]\\ntokens = 50\\nusers = [\"0\"]\\nlogin = true\\n' >/etc/ration/agent.toml
+        systemctl reload ration-agent")
+    .succeeds();
+    wait_for(5.0, "the account", || sh("ration get accounts").succeeds().contains("admin"));
+    let login = "systemd-run -q --scope --unit session-1 sh -c '. /etc/profile.d/ration.sh; echo $LD_PRELOAD; ration get pods'";
+    let said = sh(login).succeeds();
+    assert!(said.contains("libgemini_shim.so") && said.contains("login-"), "{said}");
+    sh(": >/etc/ration/agent.toml; systemctl reload ration-agent").succeeds();
 }
 
 fn units_are_valid_and_hardened() {

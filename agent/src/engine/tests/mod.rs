@@ -1,5 +1,6 @@
 //! The engine on a modelled host and a clock that the test owns.
 
+mod accounts;
 mod commands;
 mod crashes;
 mod group;

@@ -118,3 +118,35 @@ fn a_damaged_file_is_set_aside_and_a_newer_one_left_alone() {
     books.ledger = Ledger::new(books.dir.path(), LedgerConfig::default(), Vec::new());
     assert!(books.enter(job(2, "a", 2.0, 1.0, true)).unwrap_err().to_string().contains("format 2"));
 }
+
+/// The file was written by an agent, and must never change.
+#[test]
+fn format_1_opens_whole_and_takes_more() {
+    let mut books = Books::new(LedgerConfig::default());
+    let stored = include_bytes!("../../../../tests/ledger/format1.db");
+    fs::write(books.dir.path().join(FILE), stored).unwrap();
+    let jobs = |books: &Books| books.reader().jobs(&Filter::default(), "", i64::MAX, 10).unwrap();
+    let line = |job: &JobRow| {
+        let JobRow { name, uid, payer, command, labels, policy, tokens, exit_status, .. } = job;
+        let (Payer { account, owner, .. }, time) = (payer, job.updated - job.started);
+        format!(
+            "{name} {uid} {owner} {account} [{command}] {labels:?} {policy} {tokens} {time:.2} {} {exit_status:?} {:.2?} {:.2?}",
+            job.has_ended, job.sums, job.borrowed_seconds
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(jobs(&books).iter().map(line)),
+        [
+            "daemon 0 root  [sleep 100] {} adaptive 10 1.00 false None [10.04, 0.18, 0.18, 0.00, 0.00, 0.00, 0.00] [0.00, 0.00]",
+            r#"train 65534 nobody lab/nobody [cuda-load queue --seconds 4] {"team": "vision"} adaptive 62 4.07 true Some(0) [252.02, 253.88, 1110.00, 856.12, 0.11, 3.66, 0.00] [0.08, 2.83]"#,
+            "etl 61002 61002 lab/61002 [sh -c 'workload spin 3 2; exit 3'] {} adaptive 62 3.03 true Some(3) [187.94, 190.24, 190.24, 0.00, 1.90, 0.00, 2.06] [0.00, 0.00]",
+        ]
+    );
+    let totals = books.reader().totals(&Filter::default()).unwrap();
+    let used = totals.iter().map(|it| format!("{} {} {:.0}", it.payer.owner, it.jobs, it.sums[2]));
+    assert_eq!(Vec::from_iter(used), ["root 1 0", "61002 1 190", "nobody 1 1110"]);
+
+    let before = jobs(&books);
+    books.enter(job(1, "a", 1.0, 1.0, true)).unwrap();
+    assert_eq!((jobs(&books).len(), &jobs(&books)[1..3]), (4, &before[1..]));
+}

@@ -127,6 +127,7 @@ mod tests {
         for annotation in [
             ("policy", "kuscale"),
             ("full-queue", "true"),
+            ("borrow", "true"),
             ("bank", "61s"),
             ("bank", "-1"),
             ("bank", "18446744073709551615s 1000000000ns"),
@@ -155,6 +156,20 @@ mod tests {
         );
         assert_eq!((asked.terms.policy, asked.terms.bank.as_secs()), (PolicyKind::Kuscale, 300));
         assert_eq!((asked.full_queue, asked.pause, asked.complaints.len()), (true, false, 1));
+    }
+
+    #[test]
+    fn a_pod_borrows_where_it_is_allowed_and_may_decline_the_default() {
+        for (settings, annotations, borrows) in [
+            ("allow.borrow = true", &[][..], false),
+            ("allow.borrow = true", &[("borrow", "true")], true),
+            ("defaults.borrow = true", &[], true),
+            ("defaults.borrow = true", &[("borrow", "false")], false),
+            ("defaults.borrow = true", &[("policy", "static")], false),
+        ] {
+            let asked = ask(annotations, &toml::from_str(settings).unwrap());
+            assert_eq!((asked.terms.borrow, asked.complaints), (borrows, Vec::new()), "{settings}");
+        }
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl Line {
             used_tokens: pod.used_tokens,
             borrowed_tokens: pod.borrowed_tokens,
             cpu_seconds: pod.cpu.map_or(0.0, |cpu| cpu.used_seconds),
-            gpu_seconds: pod.gpus.iter().map(|gpu| gpu.used_seconds).sum(),
+            gpu_seconds: pod.gpus.iter().fold(0.0, |sum, gpu| sum + gpu.used_seconds),
             held_back_seconds: pod.held_back_seconds,
             from_unix_seconds: end - pod.age_seconds,
             to_unix_seconds: end,

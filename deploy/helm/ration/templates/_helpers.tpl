@@ -63,11 +63,13 @@ policy = {{ toJson .Values.defaults.policy }}
 bank = {{ toJson .Values.defaults.bank }}
 cpu_floor = {{ .Values.defaults.cpuFloor }}
 gpu_floor = {{ .Values.defaults.gpuFloor }}
+borrow = {{ .Values.defaults.borrow | default false }}
 
 [allow]
 pause = {{ .Values.allow.pause }}
 kuscale = {{ .Values.allow.kuscale }}
 full_queue = {{ .Values.allow.fullQueue }}
+borrow = {{ .Values.allow.borrow | default false }}
 {{- with .Values.allow.bank }}
 bank = {{ toJson . }}
 {{- end }}

@@ -1,6 +1,5 @@
 //! `ration run` leaves everything about a command as it is, but its budget.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;

@@ -47,7 +47,7 @@ const PATIENT: &[Check] = checks![
     lifecycle::an_agent_comes_back_on_a_read_only_disk,
 ];
 
-/// These measure shares, and so have the cores to themselves. The last four change the installation.
+/// These measure shares, and so have the cores to themselves. The last five change the installation.
 const MEASURING: &[Check] = checks![
     pods::a_busy_pod_is_held_to_its_tokens_from_the_start,
     pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests,
@@ -56,6 +56,7 @@ const MEASURING: &[Check] = checks![
     gpus::slots_decide_which_gpus_a_pod_sees_and_its_memory,
     gpus::init_containers_sidecars_and_jobs_share_one_budget,
     lifecycle::steering_and_registration_go_on_without_the_api_server,
+    modes::a_borrower_takes_what_a_pod_with_no_tokens_leaves,
     modes::spreading_parts_pods_that_arrive_together_but_not_a_pods_containers,
     lifecycle::an_upgrade_rests_pods_and_an_uninstall_frees_them,
     modes::observing_changes_nothing_and_shows_what_pods_need,

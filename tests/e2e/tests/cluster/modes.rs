@@ -8,6 +8,34 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
+pub fn a_borrower_takes_what_a_pod_with_no_tokens_leaves(cluster: &Cluster) {
+    let spinners = format!("for _ in $(seq $(nproc)); do ({SPIN}) & done; wait");
+    let requesting = |limits, cpu| {
+        let mut container = shell(&spinners, limits);
+        container["resources"]["requests"] = json!({"cpu": cpu});
+        container
+    };
+    let mut batch = cluster.pod("batch", requesting(tokens(20), "200m"));
+    batch["metadata"]["annotations"] = json!({"ration.dev/borrow": "true"});
+    cluster.run_steered(&batch);
+    cluster.wait_for_event("batch", "InvalidAnnotation", "allow.borrow");
+    let cgroup = cluster.cgroup("batch");
+    assert_within(Group::measure([&cgroup], 2.0)[0], 10.0..=30.0);
+
+    cluster.install("--set allow.borrow=true");
+    wait_for(30.0, "a loan", || cluster.steered("batch")["cpu"]["reason"] == "borrowed");
+    assert!(Group::measure([&cgroup], 3.0)[0] > 100.0);
+    assert!(cluster.number("batch", "/borrowed_tokens") > 100.0);
+    assert!(cluster.number("batch", "/queue_tokens") > -20.0);
+
+    cluster.run(&cluster.pod("plain", requesting(json!({}), "1")));
+    let plain = cluster.cgroup("plain");
+    wait_for(30.0, "its neighbour runs", || plain.used() > 2.0);
+    let [kept, taken] = Group::measure([&cgroup, &plain], 4.0);
+    assert_within(kept, 12.0..=35.0);
+    assert!(taken > 120.0, "{taken}");
+}
+
 pub fn spreading_parts_pods_that_arrive_together_but_not_a_pods_containers(cluster: &Cluster) {
     cluster.install("--set node.gpuPacking=spread");
     cluster.wait_for_allocatable("800", "16");

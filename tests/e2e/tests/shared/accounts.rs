@@ -48,9 +48,12 @@ fn a_debt_outlives_its_job_and_the_agent() {
     needs_root!();
     let _cores = some_cores();
     let mut lab = Lab::start("[accounts.lab]\ntokens = 10\ngroup = 'LAB'\nper_user = true", 1);
-    lab.ration(ANN, "run --no-shim -- cuda-load queue --seconds 3 --kernel-us 20000").succeeds();
+    let load = "run --no-shim -- cuda-load queue --seconds 3 --kernel-us 20000";
+    let report: serde_json::Value =
+        serde_json::from_str(&lab.ration(ANN, load).succeeds()).unwrap();
+    let cost = 300.0 * report["gpu_s"].as_f64().unwrap();
     let account = format!("lab/{ANN}");
-    assert_within(queue(&lab, &account), -1100.0..=-400.0);
+    assert_within(-queue(&lab, &account) / cost, 0.6..=1.1);
     lab.agent.stop(Signal::SIGKILL);
     lab.launch();
     let (_anns, _bobs) =

@@ -27,6 +27,7 @@ fn a_sweep_and_a_restart_drop_nothing() {
         (&"ann".into(), &1.into(), &110.into())
     );
     assert_within(3600.0 * ann["core_hours"].as_f64().unwrap() / used, 1.0..=1.05);
+    assert!(!lab.agent.ration("usage --by job -o csv").succeeds().contains("-0.0"));
     assert_eq!(lab.json("usage --by owner -l sweep=a")[0]["jobs"], 110);
     assert!(lab.json("usage --since 2999-01-01").is_empty());
 

@@ -10,7 +10,7 @@ mod logins;
 mod outside;
 mod owners;
 
-use ration_e2e::{all_cores, built, needs_root, run_in_vm};
+use ration_e2e::{all_cores, built, find_program, needs_root, run_in_vm};
 
 const ACCOUNTS: &str =
     "[accounts.ann]\ntokens = 60\nusers = ['ANN']\n[accounts.bob]\ntokens = 60\nusers = ['BOB']\n";
@@ -26,5 +26,6 @@ fn what_differs_passes_on_a_v2_kernel() {
         "logins::a_sessions_own_scope",
         "outside::a_reservation_holds",
     ];
-    run_in_vm(["ration", "workload"].map(built), &[], &tests);
+    let tools = ["install", "nohup", "timeout"].map(|program| find_program(program).unwrap());
+    run_in_vm(["ration", "workload"].map(built).into_iter().chain(tools), &[], &tests);
 }

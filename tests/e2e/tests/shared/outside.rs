@@ -36,8 +36,8 @@ fn a_pod_pays_for_the_gpu_time_that_it_got_and_the_outsider_is_shown() {
     wait_for(6.0, "the outsider", || {
         lab.agent.ration("explain job").succeeds().contains("GPU 0: work outside Ration")
     });
-    let shown = lab.agent.ration("get gpus").succeeds();
-    assert!(shown.contains(&format!("{CARL}'s cuda-load ({})", outsider.0.id())), "{shown}");
+    let title = format!("{CARL}'s cuda-load ({})", outsider.0.id());
+    wait_for(6.0, "its name", || lab.agent.ration("get gpus").succeeds().contains(&title));
     let report: serde_json::Value = serde_json::from_reader(job.0.stdout.take().unwrap()).unwrap();
     job.0.wait().unwrap();
     let billed = 3600.0 * lab.json("usage --by job")[0]["gpu_hours"].as_f64().unwrap();
