@@ -1,13 +1,12 @@
 //! What the node sells, and whether a pod fits.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 
 use ration_policy::{Percent, TokenRate};
 
 use super::Engine;
 use super::cards;
-use super::line::{Shortage, Want};
+use super::shortage::{Shortage, Want, largest};
 use crate::model::{Device, ErrorKind, NewPod, NodeFacts, Outsider, Result, Spec};
 
 pub(super) struct Machine {
@@ -17,20 +16,6 @@ pub(super) struct Machine {
     pub(super) outsiders: Vec<Outsider>,
     /// NVIDIA's plugin sells the GPUs from the moment that it listens, before the Node object says so.
     pub(super) nvidia_listens: bool,
-}
-
-/// Says who holds the most of something, with each amount as it is `shown`.
-pub(super) fn largest<T: PartialOrd + Copy, S: Display>(
-    holders: impl Iterator<Item = (String, T)>,
-    shown: impl Fn(T) -> S,
-) -> String {
-    const NAMED: usize = 3;
-    let mut holders = Vec::from_iter(holders);
-    holders.sort_by(|a, b| b.1.partial_cmp(&a.1).unwrap_or(std::cmp::Ordering::Equal));
-    let named =
-        holders.iter().take(NAMED).map(|(who, held)| format!("{who} holds {}", shown(*held)));
-    let rest = holders.len().checked_sub(NAMED + 1).map(|more| format!("and {} more", more + 1));
-    Vec::from_iter(named.chain(rest)).join(", ")
 }
 
 impl Engine {

@@ -1,35 +1,55 @@
 //! The GPUs of one machine: which a new command gets, and whose memory is where.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 use ration_policy::Percent;
 
 use super::Engine;
-use super::capacity::largest;
-use super::line::{Shortage, Want};
 use super::pods::Lifecycle;
-use crate::model::{Booking, Device, ErrorKind, GpuSource, Grant, NewPod, Result, Spec};
+use super::shortage::{Shortage, Want, largest};
+use crate::model::{Booking, Device, ErrorKind, GpuSource, Grant, NewPod, PodId, Result, Spec};
 
 /// One pod's part of one GPU.
 struct Tenancy<'a> {
     pod: &'a Spec,
+    /// What it holds, or its cap if that counts.
     memory_bytes: u64,
+    held_bytes: u64,
+    /// Whether that cap is kept free for it, and not only from new bookings.
+    is_promised: bool,
     load: Percent,
+}
+
+impl Tenancy<'_> {
+    fn kept_bytes(&self) -> u64 {
+        if self.is_promised { self.memory_bytes } else { self.held_bytes }
+    }
 }
 
 impl Engine {
     /// A pod's cap counts from when it is sent to a GPU, or else while it has memory there.
     fn tenancy<'a>(&self, pod: &'a Lifecycle, gpu: &str) -> Tenancy<'a> {
         let (spec, running) = (&*pod.record().spec, pod.as_running());
-        let (held, usage) = running.and_then(|pod| pod.use_of(gpu)).unwrap_or_default();
+        let used = running.and_then(|pod| pod.use_of(gpu));
+        let (held, usage) = used.unwrap_or_default();
         let Booking { gpus, is_picked } = &spec.booking;
         let is_booked = gpus.iter().any(|booked| booked == gpu)
-            && (*is_picked || running.is_none_or(|pod| pod.pod.gpus().is_empty()));
+            && (*is_picked
+                || used.is_some()
+                || running.is_none_or(|pod| pod.pod.gpus().is_empty()));
         let cap =
             spec.shim().and_then(|shim| shim.memory_cap(gpu)).filter(|_| is_booked || held > 0);
         // One that has just started will soon use what its tokens buy.
         let bought = spec.income().rate() / self.node.prices().gpu() / gpus.len().max(1) as f64;
         let expected = if is_booked { bought.min(Percent::WHOLE) } else { Percent::ZERO };
-        Tenancy { pod: spec, memory_bytes: held.max(cap.unwrap_or(0)), load: usage.max(expected) }
+        Tenancy {
+            pod: spec,
+            memory_bytes: held.max(cap.unwrap_or(0)),
+            held_bytes: held,
+            is_promised: is_booked && cap.is_some(),
+            load: usage.max(expected),
+        }
     }
 
     fn tenancies<'a>(&'a self, gpu: &'a str) -> impl Iterator<Item = Tenancy<'a>> {
@@ -40,6 +60,39 @@ impl Engine {
     pub(super) fn booked_memory(&self, gpu: &str, count: impl Fn(&Spec) -> bool) -> u64 {
         let chosen = self.tenancies(gpu).filter(|it| count(it.pod));
         chosen.fold(0, |sum, it| sum.saturating_add(it.memory_bytes))
+    }
+
+    /// Keeps the pods that have booked nothing on a GPU out of what others have, and within their account's maximum.
+    pub(super) fn keep_bookings(&mut self) {
+        if self.config.kubernetes.enabled || self.machine.gpus.is_empty() {
+            return;
+        }
+        let mut rooms = BTreeMap::<PodId, BTreeMap<String, u64>>::new();
+        for gpu in &self.machine.gpus {
+            let all = self.pods.all().map(|(id, pod)| (id, self.tenancy(pod, &gpu.uuid)));
+            let all = Vec::from_iter(all);
+            let (mut kept, mut by_account) = (0u64, BTreeMap::<_, u64>::new());
+            for (_, it) in &all {
+                let sum = by_account.entry(it.pod.account()).or_default();
+                for sum in [sum, &mut kept] {
+                    *sum = sum.saturating_add(it.kept_bytes());
+                }
+            }
+            let is_awaited = all.iter().any(|(_, it)| it.kept_bytes() > it.held_bytes);
+            for (id, it) in all.iter().filter(|(_, it)| !it.is_promised) {
+                let left = |most: u64, taken: u64| most.saturating_sub(taken - it.held_bytes);
+                let (account, own) = (it.pod.account(), by_account[&it.pod.account()]);
+                let most = account.and_then(|name| self.config.account(name)?.max_gpu_memory);
+                let in_account = most.filter(|_| own > it.held_bytes).map(|most| left(most, own));
+                let on_gpu = is_awaited.then(|| left(gpu.memory_bytes, kept));
+                if let Some(room) = in_account.into_iter().chain(on_gpu).min() {
+                    rooms.entry(*id).or_default().insert(gpu.uuid.clone(), room);
+                }
+            }
+        }
+        for pod in self.pods.running() {
+            pod.set_rooms(rooms.remove(&pod.id).unwrap_or_default(), &mut self.turn);
+        }
     }
 
     fn free_memory(&self, gpu: &Device) -> u64 {

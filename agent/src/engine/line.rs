@@ -3,24 +3,11 @@
 use std::time::Duration;
 
 use super::cards;
+use super::shortage::{Shortage, Want};
 use crate::model::{ErrorKind, Monotonic, NewPod, Result};
 
 /// A command keeps its place by asking again.
 const PLACE_KEPT: Duration = Duration::from_secs(3);
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Want {
-    Tokens,
-    Memory,
-    /// Room within this account's own maximum, which keeps no other account waiting.
-    MemoryOf(String),
-}
-
-/// Why a pod does not fit at present.
-pub(super) struct Shortage {
-    pub(super) want: Want,
-    pub(super) why: String,
-}
 
 struct Waiter {
     runner: u32,

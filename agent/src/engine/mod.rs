@@ -14,6 +14,7 @@ mod pods;
 mod removal;
 mod rights;
 mod running;
+mod shortage;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tick;

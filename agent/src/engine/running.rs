@@ -51,6 +51,8 @@ pub(super) struct Running {
     scale: Option<Scale>,
     weight_was_refused: bool,
     can_idle: bool,
+    /// Whether others' GPU memory has lowered its cap.
+    is_crowded: bool,
 }
 
 impl AsRef<Pod> for Running {
@@ -97,6 +99,7 @@ impl Running {
             scale: None,
             can_idle: found.can_idle,
             weight_was_refused: false,
+            is_crowded: false,
             record,
         };
         running.note_gpu_opened(found.gpu.map(drop), turn);

@@ -93,6 +93,7 @@ impl Engine {
         if has_read_back || has_new_lane {
             self.update_resting();
         }
+        self.keep_bookings();
         self.pods.running().for_each(|pod| pod.apply(&mut self.turn));
     }
 
@@ -102,6 +103,7 @@ impl Engine {
         self.weigh();
         self.node.share(&mut Vec::from_iter(self.pods.running()));
         self.update_resting();
+        self.keep_bookings();
         self.pods.running().for_each(|pod| pod.apply(&mut self.turn));
     }
 

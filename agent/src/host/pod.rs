@@ -118,6 +118,10 @@ impl PodFiles {
             Op::SetGpu(id, limit) => {
                 Outcome::Wrote(Part::GpuWrite, self.gpu.as_mut()?.set_limit(&id, limit))
             }
+            Op::SetRooms(rooms) => {
+                self.gpu.as_mut()?.set_rooms(rooms);
+                return None;
+            }
             Op::SetOpeningGpu(limit) => {
                 self.gpu.as_mut()?.set_opening_limit(limit);
                 return None;

@@ -1,5 +1,6 @@
 //! What the engine asks of a pod's cgroup and GPU backend, and what they answer.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,6 +83,8 @@ pub(crate) enum Op {
     SetGpu(String, GpuLimit),
     /// Lets the pod use this much of a GPU from when it opens one until the next tick.
     SetOpeningGpu(Percent),
+    /// Caps its memory on these GPUs at so many bytes, where its own cap is not lower. On any other, that holds again.
+    SetRooms(BTreeMap<String, u64>),
 }
 
 /// How much to read of a pod's limits, to see what others have done to them.

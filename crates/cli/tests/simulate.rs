@@ -40,15 +40,17 @@ fn every_policy_does_the_same_work_and_those_with_a_budget_pay_for_it() {
     let rows: Vec<Value> = serde_json::from_str(&printed).unwrap();
     assert_eq!(
         rows.iter().map(|row| row["policy"].as_str().unwrap()).collect::<Vec<_>>().join(" "),
-        "ideal adaptive static best-static kuscale kuscale-dynamic captain-0.02 captain-0.10 vpa unlimited"
+        "ideal adaptive static best-static kuscale kuscale-dynamic captain-0.02 captain-0.10 vpa borrow unlimited"
     );
     for row in &rows {
-        let [finish, paid, used] =
-            ["finish_s", "tokens_paid", "tokens_used"].map(|name| row[name].as_f64().unwrap());
-        assert!((used - 2060.0).abs() < 0.01 && paid >= used - 0.01, "{row}");
+        let [finish, paid, used, borrowed] =
+            ["finish_s", "tokens_paid", "tokens_used", "tokens_borrowed"]
+                .map(|name| row[name].as_f64().unwrap());
+        assert_eq!(borrowed > 0.0, row["policy"] == "borrow");
+        assert!((used - 2060.0).abs() < 0.01 && paid + borrowed >= used - 0.01, "{row}");
         assert!(row["has_budget"] == false || paid <= 200.0 * finish + 110.0, "{row}");
     }
-    assert_eq!((&rows[0]["finish_s"], &rows[9]["finish_s"]), (&10.3.into(), &6.5.into()));
+    assert_eq!((&rows[0]["finish_s"], &rows[10]["finish_s"]), (&10.3.into(), &6.5.into()));
 }
 
 #[test]

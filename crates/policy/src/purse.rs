@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::membership::PurseId;
 use crate::pod::{Part, Pod};
 use crate::units::{Percent, TokenRate, Tokens};
 
@@ -12,21 +13,6 @@ use crate::units::{Percent, TokenRate, Tokens};
 const FOR_SHELLS: f64 = 0.5;
 /// The count of busy pods follows their use only when it is off by this factor, since it sets weights.
 const RECOUNT: f64 = 1.3;
-
-/// Names a purse on its node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PurseId(pub usize);
-
-/// How a pod draws on a purse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Membership {
-    /// The purse.
-    pub purse: PurseId,
-    /// Whether the pod is also held to its own reservation and queue.
-    pub has_own_income: bool,
-    /// Whether a person types in it.
-    pub is_login: bool,
-}
 
 /// A budget that pods share, and that outlives them.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

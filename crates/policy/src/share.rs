@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::purse::PurseId;
+use crate::membership::PurseId;
 use crate::units::Percent;
 
 /// One pod's part in the sharing of a resource.

@@ -129,7 +129,7 @@ fn in_the_vm() {
     the_watchdog_replaces_a_frozen_agent();
 
     let mut shell = ration_at("/usr/bin/ration".as_ref(), "run -q --name job --tokens 20 -- sh");
-    let mut job = Running::start(shell.stdin(Stdio::piped()).stderr(Stdio::piped()));
+    let mut job = Running::start(shell.stdin(Stdio::piped()).stdout(Stdio::piped()));
     wait_for(30.0, "its shell", || {
         fs::read_to_string(format!("/proc/{}/comm", pod("job")["pid"])).is_ok_and(|it| it == "sh\n")
     });
@@ -140,8 +140,8 @@ fn in_the_vm() {
     );
     sh("dpkg --force-bad-path --purge ration").succeeds();
     assert!(!Path::new("/var/lib/ration/usage.db").exists());
-    writeln!(job.0.stdin.take().unwrap(), "sleep 0").unwrap();
-    assert_eq!(std::io::read_to_string(job.0.stderr.take().unwrap()).unwrap(), "");
+    writeln!(job.0.stdin.take().unwrap(), "sleep 0 2>&1").unwrap();
+    assert_eq!(std::io::read_to_string(job.0.stdout.take().unwrap()).unwrap(), "");
     assert!(job.0.wait().unwrap().success());
 }
 

@@ -1,5 +1,7 @@
 //! Writing a pod's limits, keeping them in place, and what the guard is to write instead.
 
+use std::collections::BTreeMap;
+
 use ration_policy::{CPU_LANE, Mode, Percent, Reason};
 use tracing::Level;
 
@@ -42,6 +44,14 @@ impl Running {
                 is_lent,
             }
         });
+    }
+
+    /// Sets the most memory that there is room for on each of these GPUs.
+    pub(in crate::engine) fn set_rooms(&mut self, rooms: BTreeMap<String, u64>, turn: &mut Turn) {
+        let was_crowded = std::mem::replace(&mut self.is_crowded, !rooms.is_empty());
+        if (was_crowded || self.is_crowded) && self.spec().shim().is_some() {
+            self.ask(Op::SetRooms(rooms), turn);
+        }
     }
 
     /// Leaves the pod on its resting limits and its own weight.

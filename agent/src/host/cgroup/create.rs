@@ -73,7 +73,8 @@ fn make(Newcomer { pid, runner, beside, .. }: Newcomer, prefix: &str) -> Result<
     let mut origin = mounts.around(pid)?;
     if pid != runner && origin.dir().ends_with(&name) && claim::managed_around(&origin).is_none() {
         // An agent moved it there, and died before it had stored the pod.
-        dissolve(&std::mem::replace(&mut origin, mounts.around(runner)?), &origin)?;
+        origin = mounts.around(runner)?;
+        move_to(&origin, pid)?;
     }
     let managed = claim::managed_around(&beside.map_or(origin.clone(), Cgroup::parent));
     if let Some(managed) = managed {
@@ -91,7 +92,8 @@ fn make(Newcomer { pid, runner, beside, .. }: Newcomer, prefix: &str) -> Result<
     };
     sweep(&parent);
     let cgroup = parent.child(&name);
-    if cgroup.dirs().iter().any(|dir| dir.exists()) {
+    // The kernel removes only an empty one, such as that agent may have left.
+    if claim::is_managed(cgroup.dir(), parent.quota_file()) || remove_dirs(&cgroup).is_err() {
         return Err(ErrorKind::Conflict
             .because(format!("{} is still in use by an earlier command", cgroup.dir().display())));
     }

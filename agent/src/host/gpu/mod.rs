@@ -11,6 +11,7 @@ mod shim;
 mod shim_files;
 mod tally;
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -40,6 +41,9 @@ pub(crate) trait GpuBackend: Send {
 
     /// Lets the pod use this much of a GPU from when it opens one until the next tick, if it can open any.
     fn set_opening_limit(&mut self, _limit: Percent) {}
+
+    /// Lowers its memory cap on these GPUs alone, if it has a way to.
+    fn set_rooms(&mut self, _rooms: BTreeMap<String, u64>) {}
 
     /// Whether someone else has changed the limit, in which case it is written again.
     fn was_changed(&mut self) -> Result<bool> {

@@ -30,6 +30,8 @@ pub(super) struct ShimBackend {
     limits: BTreeMap<String, (GpuLimit, f64)>,
     /// The limit on GPUs that are not open yet: the least, and the present one.
     opening: [Percent; 2],
+    /// The GPUs on which its memory cap may be lower than its own.
+    rooms: BTreeMap<String, u64>,
 }
 
 /// Serves `source`'s directory to the processes that `admits`.
@@ -68,13 +70,14 @@ impl ShimBackend {
         let channel =
             serve(broker, source, resting, Box::new(move |pid| pids(&cgroup).contains(&pid)))?;
         link_aliases(source);
-        let (audits, limits) = Default::default();
+        let (audits, limits, rooms) = Default::default();
         Ok(Self {
             source: source.clone(),
             channel,
             nvml,
             audits,
             limits,
+            rooms,
             opening: [resting.min(OPENING); 2],
         })
     }
@@ -139,6 +142,14 @@ impl GpuBackend for ShimBackend {
             self.limits.insert(id.to_owned(), (new, scale));
         }
         Ok(before.is_none_or(|(before, _)| before.limit != new.limit))
+    }
+
+    fn set_rooms(&mut self, rooms: BTreeMap<String, u64>) {
+        let before = std::mem::replace(&mut self.rooms, rooms);
+        for id in before.keys().chain(self.rooms.keys()) {
+            let caps = self.source.memory_cap(id).into_iter().chain(self.rooms.get(id).copied());
+            self.channel.set_memory_cap(id, caps.min());
+        }
     }
 
     fn set_opening_limit(&mut self, limit: Percent) {

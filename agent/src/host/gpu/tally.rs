@@ -84,8 +84,9 @@ impl Activity {
 
 #[derive(Default)]
 pub(super) struct Poller {
-    /// By GPU and process in no pod, its use and its memory. And since when that is.
-    outside: (BTreeMap<(String, u32), (Duration, u64)>, Option<Instant>),
+    /// By GPU and process in no pod, its use and its memory.
+    outside: BTreeMap<(String, u32), (Duration, u64)>,
+    outside_since: Option<Instant>,
     /// By GPU, the time of the newest sample, in microseconds.
     newest: HashMap<String, u64>,
     /// By process, its pod if it has one, and when that was looked up.
@@ -132,7 +133,7 @@ impl Poller {
             // A pod's process that has just ended is in no cgroup either.
             let is_there = || activity.is_listed || users::status(*pid).is_some();
             if owned.iter().all(|(_, owned, _)| owned != pid) && is_there() {
-                let (used, memory) = self.outside.0.entry((uuid.to_owned(), *pid)).or_default();
+                let (used, memory) = self.outside.entry((uuid.to_owned(), *pid)).or_default();
                 (*used, *memory) = (*used + activity.used(span), activity.memory_bytes);
                 beside += activity.used(span);
             }
@@ -161,7 +162,7 @@ impl Poller {
     /// The processes in no pod that have been seen since the last call.
     pub(super) fn take_outsiders(&mut self) -> Vec<Outsider> {
         let span =
-            self.outside.1.replace(Instant::now()).map_or(POLL_EVERY, |since| since.elapsed());
+            self.outside_since.replace(Instant::now()).map_or(POLL_EVERY, |since| since.elapsed());
         let describe = |((gpu, pid), (used, memory_bytes)): (_, (Duration, _))| {
             let status = users::status(pid);
             let user = status.as_ref().map(|it| users::user(it.euid).name).unwrap_or_default();
@@ -169,7 +170,7 @@ impl Poller {
             let program = status.map(|status| status.name).unwrap_or_default();
             Outsider { gpu, pid, user, program, usage, memory_bytes }
         };
-        std::mem::take(&mut self.outside.0).into_iter().map(describe).collect()
+        std::mem::take(&mut self.outside).into_iter().map(describe).collect()
     }
 
     /// Answers are kept for a second, since finding one reads the watched cgroups.

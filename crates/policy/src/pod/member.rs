@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Pod;
-use crate::purse::Membership;
+use crate::membership::Membership;
 use crate::units::{Percent, TokenRate, Tokens};
 
 pub(super) const TRACE: Percent = Percent(1e-3);

@@ -4,11 +4,13 @@
 //! first claim closes the borrowers' lease, and the driver time-slices what they had queued.
 
 use super::lease::{Bid, DRAIN, RECHECK, Turns};
-use crate::clock::US;
+use crate::clock::{MS, US};
 use crate::control::Lease;
 
 /// A shorter gap in a payer's work is more likely inside a request than between two.
 const LEAST_QUIET: u64 = 1500 * US;
+/// The quiet that a slow return calls for halves this often. Only another loan can show that it was a fluke.
+const HALF_LIFE: u64 = 1000 * MS;
 
 /// The pods that have opened a GPU.
 #[derive(Default)]
@@ -37,9 +39,10 @@ pub(super) struct Gpu {
     busy: (u64, bool),
     /// When the last loan was called in, until its work has left the GPU.
     recalled_at: Option<u64>,
-    /// How long that took the last time. A borrower of long kernels needs as long a quiet.
-    drain: u64,
-    has_payers: bool,
+    /// How long that took the last time, and when. A borrower of long kernels needs as long a quiet.
+    drain: (u64, u64),
+    /// Since when there have been payers. Until then, borrowers kept long queues.
+    payers_since: Option<u64>,
     /// Whether any borrower has work on the GPU, and whether any has or wants to have.
     borrowed: [bool; 2],
 }
@@ -54,17 +57,20 @@ impl Gpu {
         let Bids { payers, borrowers, unruled } = bids;
         let is_busy = payers.iter().any(is_active) || *unruled == Some(true);
         self.busy = (if is_busy || self.busy.1 { now } else { self.busy.0 }, is_busy);
-        self.has_payers = !payers.is_empty() || unruled.is_some();
+        let has_payers = !payers.is_empty() || unruled.is_some();
+        self.payers_since = has_payers.then(|| self.payers_since.unwrap_or(now));
         let (working, active) =
             (borrowers.iter().any(|it| it.working), borrowers.iter().any(is_active));
         self.borrowed = [working, active];
 
         if let Some(since) = self.recalled_at.take_if(|_| !working) {
-            self.drain = now.saturating_sub(since).min(DRAIN);
+            self.drain = (now.saturating_sub(since).min(DRAIN), now);
         }
-        let quiet_from = self.busy.0 + self.drain.max(LEAST_QUIET);
+        let halvings = (now.saturating_sub(self.drain.1) / HALF_LIFE).min(63);
+        let quiet_from = self.busy.0 + (self.drain.0 >> halvings).max(LEAST_QUIET);
         let was_lent = std::mem::replace(&mut self.is_lent, !is_busy && now >= quiet_from);
-        if was_lent && !self.is_lent && working {
+        let was_careful = self.payers_since.is_some_and(|since| now >= since + DRAIN);
+        if was_lent && !self.is_lent && working && was_careful {
             self.recalled_at = Some(now);
         }
 
@@ -74,7 +80,7 @@ impl Gpu {
             false => (active && !is_busy).then(|| quiet_from - now),
         };
         // A payer may be stopped, or have a shim that does not say when it starts.
-        let watch = (active && self.has_payers).then_some(RECHECK);
+        let watch = (active && has_payers).then_some(RECHECK);
         [for_payers, for_borrowers, watch].into_iter().flatten().min()
     }
 
@@ -88,7 +94,7 @@ impl Gpu {
         };
         Orders {
             lease,
-            borrows: borrows && self.has_payers,
+            borrows: borrows && self.payers_since.is_some(),
             is_beside_borrower: !borrows && working,
         }
     }
@@ -130,17 +136,30 @@ mod tests {
         assert_eq!(step(gpu, 112, IDLE, WANTS), [Lease::Contended, Lease::Standing]);
     }
 
+    /// A loan that is called in at `ms`, and takes 40 ms to leave the GPU.
+    fn slow_return(ms: u64) -> Gpu {
+        let mut gpu = Gpu::default();
+        step(&mut gpu, 100, IDLE, WANTS);
+        step(&mut gpu, ms, WANTS, WORKS);
+        step(&mut gpu, ms + 9, IDLE, WORKS);
+        assert_eq!(step(&mut gpu, ms + 10, WORKS, WORKS)[1], Lease::Closed);
+        step(&mut gpu, ms + 40, WORKS, WANTS);
+        gpu
+    }
+
+    /// For how many ms a payer that stops at `ms` must be quiet.
+    fn quiet(mut gpu: Gpu, ms: u64) -> usize {
+        (ms..).take_while(|ms| step(&mut gpu, *ms, IDLE, WANTS)[1] == Lease::Closed).count()
+    }
+
     #[test]
-    fn a_borrower_of_long_kernels_needs_a_long_quiet() {
-        let gpu = &mut Gpu::default();
-        step(gpu, 100, IDLE, WANTS);
-        step(gpu, 101, WANTS, WORKS);
-        step(gpu, 110, IDLE, WORKS);
-        assert_eq!(step(gpu, 111, WORKS, WORKS)[1], Lease::Closed);
-        step(gpu, 141, WORKS, WANTS);
-        step(gpu, 150, IDLE, WANTS);
-        assert_eq!(step(gpu, 189, IDLE, WANTS)[1], Lease::Closed);
-        assert_eq!(step(gpu, 190, IDLE, WANTS)[1], Lease::Standing);
+    fn a_slow_return_calls_for_a_long_quiet_but_not_for_ever() {
+        assert_eq!([550, 1550, 9000].map(|ms| quiet(slow_return(500), ms)), [40, 20, 2]);
+    }
+
+    #[test]
+    fn what_was_queued_before_any_payer_came_does_not_count() {
+        assert_eq!(quiet(slow_return(101), 150), 2);
     }
 
     #[test]

@@ -162,6 +162,11 @@ impl PodChannel {
         }
     }
 
+    /// Changes the memory cap on a GPU that the pod may use. What it holds beyond that stays.
+    pub fn set_memory_cap(&self, uuid: &str, cap: Option<u64>) {
+        Uuid::parse(uuid).into_iter().for_each(|uuid| self.pod.set_memory_cap(uuid, cap));
+    }
+
     /// Replaces [`PodSettings::limit`] for the GPUs that the pod has not opened yet.
     pub fn set_opening_limit(&self, limit: f64) {
         self.pod.set_opening_limit(Share::from_fraction(limit));

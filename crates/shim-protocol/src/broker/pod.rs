@@ -103,6 +103,11 @@ impl Pod {
         }
     }
 
+    pub(super) fn set_memory_cap(&self, uuid: Uuid, cap: Option<u64>) {
+        let terms = self.row(&mut lock(&self.state), uuid);
+        terms.into_iter().for_each(|terms| terms.set_memory_cap(cap));
+    }
+
     /// Sets the limit of every GPU that the pod has not opened.
     pub(super) fn set_opening_limit(&self, limit: Share) {
         let state = lock(&self.state);

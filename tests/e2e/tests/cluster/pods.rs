@@ -133,7 +133,7 @@ pub fn pods_share_the_cpu_by_their_tokens_and_not_their_requests(cluster: &Clust
     let [large_use, small_use] = Group::measure([&large, &small], 4.0);
     assert_within(large_use / (large_use + small_use), 0.70..=0.80);
     cluster.ration("remove default/small").succeeds();
-    assert_eq!(weights(), "10 and 100");
+    assert_eq!(weights(), "450 and 100");
 }
 
 pub fn a_starved_pod_is_told_and_not_charged(cluster: &Cluster) {

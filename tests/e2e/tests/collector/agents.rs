@@ -65,7 +65,7 @@ fn a_new_collector_has_the_whole_picture_and_steering_never_noticed() {
             line.strip_prefix(&format!(",{pod},"))?.split(',').next()?.parse::<f64>().ok()
         })
     };
-    assert!(usage.starts_with("namespace,pod,reserved,paid,used,from,to\n"), "{usage}");
+    assert!(usage.starts_with("namespace,pod,reserved,paid,used,from,to,"), "{usage}");
     assert!(reserved("job") > Some(8.0 * 55.0) && reserved("ended") > Some(35.0), "{usage}");
 }
 

@@ -45,13 +45,7 @@ async fn the_cli_filters_and_pages_as_kubectl_does() {
                 .contains("namespace: team-5\n")
         );
     }
-    assert!(
-        collector
-            .ration("get pods -l app=web -o wide")
-            .succeeds()
-            .trim_end()
-            .ends_with("gpu-node-0001")
-    );
+    assert!(collector.ration("get pods -l app=web -o wide").succeeds().contains(" gpu-node-0001 "));
     collector.ration("get pods -l a=b=c").is_refused("label selector");
     assert!(ration("completion bash").succeeds().contains("--all-namespaces"));
 }

@@ -38,11 +38,45 @@ fn flag(entry: &str) -> (String, Option<&str>) {
     (format!("--{name}{value}"), short.strip_suffix(", "))
 }
 
+/// Where no text is long, help puts it beside its flag or argument. This moves it to the next line.
+fn with_text_below(line: &str) -> String {
+    let text = line.trim_start();
+    let indent = &line[..line.len() - text.len()];
+    match text.split_once("  ").filter(|_| text.starts_with(['-', '<', '[']) && indent.len() <= 6) {
+        Some((entry, text)) => format!("{indent}{entry}\n        {text}\n"),
+        None => format!("{line}\n"),
+    }
+}
+
+/// Help leaves out the flags of `ration` itself that a command has no use for, so each is tried.
+fn add_inherited(lines: &mut Lines) {
+    let flags = Vec::from_iter(lines.iter().filter_map(|line| line.strip_prefix("ration --")));
+    let commands =
+        lines.iter().filter(|line| !line.contains(['-', ':']) || line.ends_with("-workload"));
+    let mut found = Lines::new();
+    for command in commands {
+        let words = command.trim_start_matches("ration");
+        for flag in &flags {
+            let name = flag.split([' ', ':']).next().unwrap();
+            let tried = match flag.split_once(": short ") {
+                Some((_, short)) => short.to_owned(),
+                None => format!("--{name}"),
+            };
+            let mut trial = ration(&format!("{words} {tried} x --help"));
+            let is_taken = !lines.contains(&format!("{command} --{flag}"))
+                && trial.output().unwrap().status.success();
+            found.extend(is_taken.then(|| format!("{command} --{flag}")));
+        }
+    }
+    lines.extend(found);
+}
+
 fn walk(command: &str, lines: &mut Lines) {
     let help = ration(&format!("{command} --help")).succeeds();
     let whole = format!("ration {command}").trim_end().to_owned();
     let (mut heading, mut subject, mut position) = ("", whole.clone(), 0);
-    for line in help.lines().skip_while(|line| !line.starts_with("Usage:")) {
+    let body = help.lines().skip_while(|line| !line.starts_with("Usage:")).map(with_text_below);
+    for line in body.collect::<String>().lines() {
         let text = line.trim();
         let is_entry = line.len() - line.trim_start().len() <= 6;
         let mut facts = Vec::new();
@@ -87,5 +121,6 @@ fn commands_and_flags() {
     let mut lines = Lines::new();
     walk("", &mut lines);
     hidden_commands().iter().for_each(|command| walk(command, &mut lines));
+    add_inherited(&mut lines);
     assert_holds("commands.txt", &lines);
 }

@@ -33,6 +33,9 @@ fn a_borrower_takes_the_idle_cpu_gives_it_back_and_gets_its_own_weight_back() {
 
     payer.start(&format!("spread {}", cores / 100.0));
     wait_for(20.0, "the loan's end", || !is_borrowing(&lab, "cpu") && !batch.is_idle());
+    // Before Linux 6.6, its last turn in the idle class counts as one hundreds of times as long.
+    let used = batch.used();
+    wait_for(60.0, "its next turn", || batch.used() > used + 0.2);
     let [kept, taken] = Group::measure([&batch, &payer], 3.0);
     assert_within(kept, 14.0..=28.0);
     assert_within(taken, 0.7 * cores..=cores);

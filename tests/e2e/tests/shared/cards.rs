@@ -54,6 +54,34 @@ fn memory_is_booked_against_what_others_hold() {
     lab.ration(ANN, "run --tokens 50 -- true").succeeds();
 }
 
+/// Whether a job that books nothing can take this many GiB.
+fn can_take(lab: &Lab, uid: u32, gibibytes: u32) -> bool {
+    let load = format!("run --tokens 20 -- cuda-load info --alloc-mib {}", 1024 * gibibytes);
+    lab.ration(uid, &load).succeeds().contains("\"alloc_status\":0")
+}
+
+#[test]
+fn a_job_that_books_nothing_leaves_others_bookings_alone_and_keeps_to_its_accounts_maximum() {
+    needs_root!();
+    let lab =
+        Lab::start("[accounts.bob]\ntokens = 60\nusers = ['BOB']\nmax_gpu_memory = '6GiB'", 1);
+    let booker = lab.run(ANN, "booker", "--tokens 20 --gpu-memory 10GiB -- sleep 60");
+    assert!(can_take(&lab, CARL, 6) && !can_take(&lab, CARL, 7));
+    // A job that was kept out gets the room when the booking ends.
+    let mut late = lab.ration(CARL, "run -q --name late --tokens 20 -- sh -c");
+    late.arg("until cuda-load info --alloc-mib 12000 | grep -q 'status\":0'; do sleep 0.1; done");
+    let mut late = Running::start(&mut late);
+    wait_for(10.0, "both pods", || lab.agent.pods().len() == 2);
+    drop(booker);
+    wait_for(20.0, "its memory", || late.0.try_wait().unwrap().is_some_and(|it| it.success()));
+
+    let _first = lab.run(BOB, "first", "-- cuda-load info --seconds 60 --alloc-mib 4096");
+    wait_for(10.0, "its memory", || {
+        lab.agent.pod("first")["gpus"][0]["memory_bytes"] == 4u64 << 30
+    });
+    assert!(can_take(&lab, BOB, 2) && !can_take(&lab, BOB, 3) && can_take(&lab, CARL, 12));
+}
+
 #[test]
 fn jobs_wait_in_the_order_in_which_they_came() {
     needs_root!();

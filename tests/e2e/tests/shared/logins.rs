@@ -41,7 +41,7 @@ fn a_login_is_covered_once_and_commands_run_beside_it() {
     assert_eq!(Session::open(&lab, BOB, None).ask("echo \"$LD_PRELOAD\""), "");
     let mut session = Session::open(&lab, ANN, None);
     let login = lab.agent.pod(&session.name());
-    assert!(login["account"] == "ann" && login["owner"] == ANN.to_string(), "{login}");
+    assert_eq!((&login["account"], &login["owner"]), (&"ann".into(), &ANN.to_string().into()));
     let preloaded = session.ask("echo \"$LD_PRELOAD\"");
     assert!(preloaded.ends_with("/libgemini_shim.so"));
     assert_eq!(
