@@ -67,9 +67,9 @@ impl Counter {
         self.last = total;
     }
 
-    /// Carries on from an earlier sum.
-    pub(crate) fn resume(&mut self, sum: Duration) {
-        self.sum = sum;
+    /// Counts growth from a time that it did not watch.
+    pub(crate) fn add(&mut self, grown: Duration) {
+        self.sum = self.sum.saturating_add(grown);
     }
 }
 

@@ -41,7 +41,7 @@ impl Meter {
             memory_cap_bytes: None,
             borrowed_before: Duration::ZERO,
             lifetime: None,
-            stored_lifetime: None,
+            stored_lifetime: Some(Duration::ZERO),
         }
     }
 

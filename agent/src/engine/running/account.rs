@@ -15,7 +15,7 @@ impl Running {
     pub(super) fn resume_meter(&mut self, lane: usize) {
         if let Some(Usage { used, borrowed, long_run, counter, .. }) = self.saved(lane).cloned() {
             let meter = &mut self.meters[lane];
-            meter.used.resume(used);
+            meter.used.add(used);
             (meter.borrowed_before, meter.stored_lifetime) = (borrowed, counter);
             long_run.into_iter().for_each(|usage| self.pod.set_long_run_usage(lane, usage));
         }
@@ -29,7 +29,7 @@ impl Running {
             meter.lifetime = gpu.lifetime;
             if let Some(stored) = meter.stored_lifetime.take_if(|_| !gpu.earlier.is_zero()) {
                 let missed = gpu.earlier.saturating_sub(stored).min(self.age);
-                meter.used.resume(meter.used.sum() + missed);
+                meter.used.add(missed);
                 self.pod.count_late(lane, missed);
             }
         }
@@ -48,6 +48,7 @@ impl Running {
             Some((lane, self.meters[lane].used.grown_since(then, away.saturating_add(unread))?))
         };
         let used: Vec<_> = (0..self.meters.len()).filter_map(used_since).collect();
+        used.iter().for_each(|&(lane, time)| self.meters[lane].used.add(time));
         self.pod.set_ledger(ledger);
         self.pod.bill_absence(away, used);
         // The counters of shims and NVML die with the agent. So after a crash a pod loses as much of its

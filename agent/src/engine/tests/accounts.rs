@@ -28,6 +28,10 @@ fn an_account_gains_nothing_from_more_jobs_or_from_crashes() {
     }
     world.run(10.0);
     let used: f64 = world.groups.values().map(|group| group.used[0].as_secs_f64()).sum();
+    let counted = names.map(|name| {
+        world.pod(name).unwrap().steering.unwrap().resources[0].0.used.sum().as_secs_f64()
+    });
+    assert!((counted.iter().sum::<f64>() - used).abs() < 0.5, "{counted:?} of {used}");
     let cores = used / (world.now - start).as_secs_f64();
     assert!((0.95..1.03).contains(&cores), "{cores}");
 }
