@@ -26,6 +26,8 @@ pub fn alone() {
     };
     let contenders = ["--tokens 62 --borrow", "--tokens 62", NO_RATION, WEIGHTS].map(str::to_owned);
     let cpu = interleaved(&contenders, "% of a core", |it| {
+        // The agent takes the last contender for outside work, which it must see end.
+        sleep(2.0);
         got(it, "workload spin 5 2").trim().parse().unwrap()
     });
     let gpu = interleaved(&contenders[..3], "% of the GPU", |it| {
@@ -44,12 +46,18 @@ pub fn service_on_cpu() {
         "a service with 150 tokens and 5 ms of work every 23 ms, beside a job with 50 and 8 greedy threads"
     );
     const APART: &str = "--borrow, not siblings";
-    let contenders = ["--borrow", APART, "--borrow=false", WEIGHTS, "alone"];
-    let (mut latencies, mut batch) = (vec![Vec::new(); contenders.len()], [0.0; 5]);
+    const WEIGHTS_APART: &str = "weights, not siblings";
+    let contenders = ["--borrow", "--borrow=false", WEIGHTS, APART, WEIGHTS_APART, "alone"];
+    let (mut latencies, mut batch) = (vec![Vec::new(); contenders.len()], [0.0; 6]);
     for (index, &contender) in contenders.iter().enumerate().cycle().take(RUNS * contenders.len()) {
         let parents = [(); 2].map(|()| Group::create());
-        let [mut service, mut job] = [0, 1]
-            .map(|it| if contender == APART { parents[it].child("pod") } else { Group::create() });
+        let [mut service, mut job] = [0, 1].map(|it| {
+            if [APART, WEIGHTS_APART].contains(&contender) {
+                parents[it].child("pod")
+            } else {
+                Group::create()
+            }
+        });
         let agent = Agent::start("");
         if let Some(flag) = contender.split(',').find(|it| it.starts_with("--")) {
             agent.add(&service, "service --tokens 150").succeeds();
@@ -62,14 +70,14 @@ pub fn service_on_cpu() {
             job.start("spin 60 8");
         }
         sleep(1.0);
-        let answers = serve(&mut service, "0.023 0 0.005 450");
-        let [paid, got] = Group::measure([&service, &job], 10.0);
+        let answers = serve(&mut service, "0.023 0 0.005 900");
+        let [paid, got] = Group::measure([&service, &job], 20.0);
         batch[index] += 100.0 * got / (200.0 - paid) / RUNS as f64;
         latencies[index].extend(collect(answers));
         agent.ration("remove --all").succeeds();
     }
     report(&contenders, latencies);
-    for (name, got) in contenders.iter().zip(batch).take(4) {
+    for (name, got) in contenders.iter().zip(batch).take(5) {
         println!("  {name:22} the job gets {got:.0}% of what the service leaves");
     }
 }
@@ -123,7 +131,7 @@ pub fn service_on_gpu() {
                 .lines()
                 .map(|it| 1000.0 * it.parse::<f64>().unwrap()),
         );
-        results[index].1 += 100.0 * (busy - paid) / (100.0 - paid) / RUNS as f64;
+        results[index].1 += 100.0 * (busy - paid).max(0.0) / (100.0 - paid) / RUNS as f64;
     }
     for ((name, kernel_ms), (mut times, got)) in contenders.into_iter().zip(results) {
         times.sort_by(f64::total_cmp);

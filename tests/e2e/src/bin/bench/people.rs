@@ -9,7 +9,7 @@ use crate::interleaved;
 
 const WEIGHTS: &str = "weights and no limits";
 
-/// What the first of eleven jobs gets over 8 s, in percent of what they all do.
+/// What the first of eleven jobs gets, in percent of what they all do.
 fn first_of(got: &[f64]) -> f64 {
     100.0 * got[0] / got.iter().sum::<f64>()
 }
@@ -34,7 +34,7 @@ fn in_accounts(contender: &str, job: &str, gpus: usize) -> f64 {
         );
     }
     let groups = names.map(|name| lab.group(&name));
-    first_of(&Group::measure(groups.each_ref().map(|it| &**it), 8.0))
+    first_of(&Group::measure(groups.each_ref().map(|it| &**it), 20.0))
 }
 
 pub fn one_against_ten() {
