@@ -58,6 +58,7 @@ async fn run(handle: &Handle, listener: UnixListener) -> Result<()> {
     uplink::start(handle).await?;
     recording::start(handle)?;
     let (config, shown) = (handle.config(), handle.look()?.node);
+    warn_of_strangers(&config);
     let (node, pods, tokens) = (handle.node_name(), shown.pods.len(), shown.tokens.0);
     tracing::info!(socket = %config.socket.display(), node, pods, tokens, observe = config.observe, "agent started");
     drop(shown);
@@ -68,11 +69,16 @@ async fn run(handle: &Handle, listener: UnixListener) -> Result<()> {
     }
 }
 
+fn warn_of_strangers(config: &Config) {
+    config.strangers().iter().for_each(|stranger| tracing::warn!("{stranger}"));
+}
+
 async fn keep_reloading(handle: &Handle, mut hangup: Signal, load: Load<'_>) -> Result<()> {
     loop {
         hangup.recv().await;
         match load() {
             Ok(config) => {
+                warn_of_strangers(&config);
                 let left = handle.blocking(move |handle| handle.reload(&config)).await?;
                 if !left.is_empty() {
                     tracing::warn!("these changes need a restart: {}", left.join(", "));

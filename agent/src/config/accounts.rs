@@ -8,14 +8,16 @@ use serde::Deserialize;
 
 use super::Config;
 use super::checks::group_id;
-use super::values::{size, time};
+use super::values::{name, names, size, time};
 use crate::model::{ErrorKind, Result, User, check_name};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AccountConfig {
     tokens: Option<Reservation>,
+    #[serde(deserialize_with = "names")]
     users: Vec<String>,
+    #[serde(deserialize_with = "name")]
     group: Option<String>,
     per_user: bool,
     pub(crate) login: bool,
@@ -57,16 +59,25 @@ impl AccountConfig {
             ("", check_name("an account's name", name, 64, "._-").err().map(why)),
             ("", self.tokens.is_none().then(|| "needs tokens".to_owned())),
             ("", is_for_nobody.then(|| "needs users or a group".to_owned())),
-            (".group", self.group.as_deref().and_then(|name| group_id(name).err()).map(why)),
             (".bank", bank.and_then(|terms| terms.check().err()).map(|why| why.to_string())),
             (".gpu_memory", is_too_much.then(|| "is more than max_gpu_memory".to_owned())),
         ];
-        let users = self.users.iter().map(|name| (".users", user_id(name).err().map(why)));
-        found.into_iter().chain(users).filter_map(|(key, why)| Some((key, why?))).collect()
+        found.into_iter().filter_map(|(key, why)| Some((key, why?))).collect()
     }
 }
 
 impl Config {
+    /// The users and groups of accounts that this host does not know. They keep no agent from starting, since
+    /// a person may have left, or the directory may not be up yet.
+    pub fn strangers(&self) -> Vec<String> {
+        let unknown = self.accounts.iter().flat_map(|(name, account)| {
+            let ids = account.users.iter().map(|it| user_id(it));
+            let ids = ids.chain(account.group.as_deref().map(group_id));
+            ids.filter_map(move |id| Some(format!("accounts.{name}: {}", id.err()?)))
+        });
+        unknown.collect()
+    }
+
     /// The settings of an account. One of those that `per_user` makes is named `NAME/USER`.
     pub(crate) fn account(&self, name: &str) -> Option<&AccountConfig> {
         let (key, user) = name.split_once('/').map_or((name, None), |(key, it)| (key, Some(it)));

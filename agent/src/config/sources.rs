@@ -258,12 +258,20 @@ mod tests {
         assert_eq!(plain.budget("a.b"), Some(("62".parse().unwrap(), Duration::from_secs(60))));
         assert_eq!(plain.gpu_memory(Some("a.b")), [Some(4 << 30), None]);
 
+        let numbered =
+            parse("[accounts.a]\ntokens = 5\nusers = [7, 'no-such-user']\ngroup = 8").unwrap();
+        let user = crate::model::User { uid: 7, name: "seven".into() };
+        assert_eq!(
+            [numbered.accounts_of(&user, &[]), numbered.accounts_of(&Default::default(), &[8])],
+            [["a"], ["a"]]
+        );
+        assert_eq!(numbered.strangers(), ["accounts.a: there is no user named \"no-such-user\""]);
+
         let text = "[accounts.a]\ntoken = 5\nusers = ['no-such-user']\n[accounts.b]\n\
                     [accounts.'c d']\ntokens = 0\ngroup = 'root'\ngpu_memory = '4'\n[accounts]\ne = 5";
         let expected = [
             "line 1: accounts.a: needs tokens",
             "line 2: there is no setting accounts.a.token; did you mean accounts.NAME.tokens?",
-            "line 3: accounts.a.users: there is no user named \"no-such-user\"",
             "line 4: accounts.b: needs tokens",
             "line 4: accounts.b: needs users or a group",
             "line 5: accounts.c d: an account's name must be",

@@ -1,4 +1,4 @@
-//! Times and sizes, as people write them.
+//! Times, sizes and users, as people write them.
 
 use std::time::Duration;
 
@@ -12,6 +12,31 @@ pub(super) fn time<'de, D: Deserializer<'de>, T: From<Duration>>(text: D) -> Res
 
 pub(super) fn size<'de, D: Deserializer<'de>, T: From<u64>>(text: D) -> Result<T, D::Error> {
     parse_size(&String::deserialize(text)?).map(T::from).map_err(de::Error::custom)
+}
+
+/// A user or a group, whose number needs no quotes.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a name or a number")]
+enum Name {
+    Text(String),
+    Number(u32),
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        match name {
+            Name::Text(text) => text,
+            Name::Number(number) => number.to_string(),
+        }
+    }
+}
+
+pub(super) fn name<'de, D: Deserializer<'de>>(text: D) -> Result<Option<String>, D::Error> {
+    Name::deserialize(text).map(|name| Some(name.into()))
+}
+
+pub(super) fn names<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
+    Ok(Vec::<Name>::deserialize(list)?.into_iter().map(String::from).collect())
 }
 
 /// A size such as `8GiB`, `8Gi` or `8G`, which is 8,000,000,000. A bare number is bytes.

@@ -94,7 +94,10 @@ pub fn config(command: &ConfigCommand) -> Result<()> {
         ConfigCommand::Example => io::stdout().write_all(EXAMPLE_CONFIG.as_bytes())?,
         ConfigCommand::Check { file } => {
             let file = file.as_deref().or(usual_file());
-            Config::load(file, |_| ()).map_err(report)?;
+            let strangers = Config::load(file, |_| ()).map_err(report)?.strangers();
+            if !strangers.is_empty() {
+                return Err(report(strangers));
+            }
             say(file.map_or("there is no file, so the defaults apply".to_owned(), |file| {
                 format!("{} is valid", file.display())
             }))?;

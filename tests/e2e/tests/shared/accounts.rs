@@ -44,6 +44,16 @@ fn nobody_is_locked_out_and_nobody_leaves_their_account() {
 }
 
 #[test]
+fn a_user_who_has_left_fails_the_check_but_keeps_no_agent_from_starting() {
+    needs_root!();
+    let lab = Lab::start("[accounts.lab]\ntokens = 60\nusers = [ANN, 'no-such-user']", 0);
+    lab.ration(ANN, "run -- true").succeeds();
+    let cause = "accounts.lab: there is no user named \"no-such-user\"";
+    ration("config check").arg(lab.agent.dir.path().join("config.toml")).is_refused(cause);
+    wait_for(10.0, "a warning", || lab.agent.log().contains(cause));
+}
+
+#[test]
 fn a_debt_outlives_its_job_and_the_agent() {
     needs_root!();
     let _cores = some_cores();
