@@ -45,10 +45,14 @@ pub(super) fn start(
 
     // Only memory that was asked for is booked on a guess: most commands never open a GPU.
     let is_capped = shim.is_some_and(|shim| shim.memory_cap_bytes.is_some());
-    let likely_gpu =
-        is_capped.then(|| handle.gpus().identify(&request.likely_gpu).unwrap_or_default());
-    let gpus = request.gpus as usize;
-    admitted.wishes = Wishes { gpus, likely_gpu, runner: Some(caller.pid), waits: request.wait };
+    let (gpus, visible) = (request.gpus as usize, request.visible_gpus.trim());
+    let named = visible.split(',').map_while(|gpu| handle.gpus().identify(gpu.trim()).ok());
+    let among = match gpus {
+        0 => is_capped.then(|| named.take(1).collect()),
+        _ => (!visible.is_empty()).then(|| named.collect()),
+    };
+    let (since, runner) = (users::start_time(pid), Some(caller.pid));
+    admitted.wishes = Wishes { gpus, among, since, runner, waits: request.wait };
     (admitted.job.command, admitted.job.pid) = (show_command(&request.command), Some(pid));
 
     let within = pod_around(handle, pid)?;

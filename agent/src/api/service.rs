@@ -163,7 +163,8 @@ impl AgentService for Service {
         &self,
         request: Request<api::StartLoginRequest>,
     ) -> Answer<api::StartPodResponse> {
-        self.answer(request, jobs::log_in).await
+        let answer = self.answer(request, jobs::log_in).await;
+        answer.inspect_err(|why| tracing::warn!(why = why.message(), "a login has no budget"))
     }
 
     async fn get_usage(

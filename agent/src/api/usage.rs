@@ -12,12 +12,17 @@ const USUAL_PAGE: u32 = 1000;
 const LARGEST_PAGE: u32 = 5000;
 
 fn filter(asked: Option<&v1::LedgerFilter>) -> Result<Filter> {
-    let v1::LedgerFilter { since_unix_seconds: since, namespace, owner, account } =
-        asked.cloned().unwrap_or_default();
-    if !since.is_finite() {
-        return Err(ErrorKind::Invalid.because(format!("{since} is not a time")));
+    let v1::LedgerFilter {
+        since_unix_seconds: since,
+        until_unix_seconds: until,
+        namespace,
+        owner,
+        account,
+    } = asked.cloned().unwrap_or_default();
+    if let Some(time) = until.into_iter().chain([since]).find(|time| !time.is_finite()) {
+        return Err(ErrorKind::Invalid.because(format!("{time} is not a time")));
     }
-    Ok(Filter { since, payer: Payer { account, owner, namespace } })
+    Ok(Filter { since, until, payer: Payer { account, owner, namespace } })
 }
 
 /// The ledger, with the running pods brought up to date.

@@ -174,6 +174,11 @@ pub(super) fn combine(
     let mut config = given.build().map_err(|why| vec![why])?;
     flags(&mut config);
     for (key, mistake) in config.mistakes() {
+        // An account would seem to lack what has been set aside.
+        let is_within = |(_, earlier): &(_, String)| earlier.contains(&format!("{key}."));
+        if mistake.starts_with("needs ") && given.mistakes.iter().any(is_within) {
+            continue;
+        }
         let place = given.values.get(&key).map_or(Place::Nowhere, |(_, place)| place.clone());
         given.mistakes.push((place, format!("{key}: {mistake}")));
     }
@@ -270,12 +275,10 @@ mod tests {
         let text = "[accounts.a]\ntoken = 5\nusers = ['no-such-user']\n[accounts.b]\n\
                     [accounts.'c d']\ntokens = 0\ngroup = 'root'\ngpu_memory = '4'\n[accounts]\ne = 5";
         let expected = [
-            "line 1: accounts.a: needs tokens",
             "line 2: there is no setting accounts.a.token; did you mean accounts.NAME.tokens?",
             "line 4: accounts.b: needs tokens",
             "line 4: accounts.b: needs users or a group",
             "line 5: accounts.c d: an account's name must be",
-            "line 5: accounts.c d: needs tokens",
             "line 6: accounts.c d.tokens: a reservation must be",
             "line 8: accounts.c d.gpu_memory: expected a size",
             "line 10: there is no setting accounts.e",

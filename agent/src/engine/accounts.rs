@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ration_policy::{Membership, Purse, PurseId, Tokens};
+use tracing::Level;
 
 use super::Engine;
 use crate::model::{Account, Spec};
@@ -42,6 +43,15 @@ impl Engine {
         let standing = config.standing_accounts().map(str::to_owned);
         let names = Vec::from_iter(self.account_names.iter().cloned().chain(standing));
         names.iter().for_each(|name| self.fit_account(name));
+
+        let orphans = self.pods.specs().filter(|pod| {
+            !config.is_stand_in && pod.account().is_some_and(|it| config.budget(it).is_none())
+        });
+        for pod in orphans {
+            let text =
+                "its account is no longer in the settings, and goes on paying it until it ends";
+            self.turn.log(Level::WARN, Some(&pod.name), text);
+        }
 
         let followers = self.pods.all().filter_map(|(id, pod)| {
             let member = pod.record().spec.member.as_ref().filter(|it| !it.named_tokens)?;

@@ -13,22 +13,15 @@ use crate::model::{Booking, Device, ErrorKind, GpuSource, Grant, NewPod, PodId, 
 /// One pod's part of one GPU.
 struct Tenancy<'a> {
     pod: &'a Spec,
-    /// What it holds, or its cap if that counts.
+    /// What it holds, or if that is more, what it has booked.
     memory_bytes: u64,
     held_bytes: u64,
-    /// Whether that cap is kept free for it, and not only from new bookings.
-    is_promised: bool,
+    has_booked: bool,
     load: Percent,
 }
 
-impl Tenancy<'_> {
-    fn kept_bytes(&self) -> u64 {
-        if self.is_promised { self.memory_bytes } else { self.held_bytes }
-    }
-}
-
 impl Engine {
-    /// A pod's cap counts from when it is sent to a GPU, or else while it has memory there.
+    /// A booking that was a guess lapses if the pod opens another GPU instead.
     fn tenancy<'a>(&self, pod: &'a Lifecycle, gpu: &str) -> Tenancy<'a> {
         let (spec, running) = (&*pod.record().spec, pod.as_running());
         let used = running.and_then(|pod| pod.use_of(gpu));
@@ -38,8 +31,7 @@ impl Engine {
             && (*is_picked
                 || used.is_some()
                 || running.is_none_or(|pod| pod.pod.gpus().is_empty()));
-        let cap =
-            spec.shim().and_then(|shim| shim.memory_cap(gpu)).filter(|_| is_booked || held > 0);
+        let cap = spec.shim().and_then(|shim| shim.memory_cap(gpu)).filter(|_| is_booked);
         // One that has just started will soon use what its tokens buy.
         let bought = spec.income().rate() / self.node.prices().gpu() / gpus.len().max(1) as f64;
         let expected = if is_booked { bought.min(Percent::WHOLE) } else { Percent::ZERO };
@@ -47,7 +39,7 @@ impl Engine {
             pod: spec,
             memory_bytes: held.max(cap.unwrap_or(0)),
             held_bytes: held,
-            is_promised: is_booked && cap.is_some(),
+            has_booked: cap.is_some(),
             load: usage.max(expected),
         }
     }
@@ -56,7 +48,7 @@ impl Engine {
         self.pods.all().map(move |(_, pod)| self.tenancy(pod, gpu))
     }
 
-    /// The memory that those pods hold which `count`.
+    /// The memory that those pods have booked or hold which `count`.
     pub(super) fn booked_memory(&self, gpu: &str, count: impl Fn(&Spec) -> bool) -> u64 {
         let chosen = self.tenancies(gpu).filter(|it| count(it.pod));
         chosen.fold(0, |sum, it| sum.saturating_add(it.memory_bytes))
@@ -75,16 +67,23 @@ impl Engine {
             for (_, it) in &all {
                 let sum = by_account.entry(it.pod.account()).or_default();
                 for sum in [sum, &mut kept] {
-                    *sum = sum.saturating_add(it.kept_bytes());
+                    *sum = sum.saturating_add(it.memory_bytes);
                 }
             }
-            let is_awaited = all.iter().any(|(_, it)| it.kept_bytes() > it.held_bytes);
-            for (id, it) in all.iter().filter(|(_, it)| !it.is_promised) {
-                let left = |most: u64, taken: u64| most.saturating_sub(taken - it.held_bytes);
+            let unused =
+                all.iter().map(|(_, it)| (it.pod.cgroup.dir(), it.memory_bytes - it.held_bytes));
+            let awaited = BTreeMap::from_iter(unused.filter(|(_, bytes)| *bytes > 0));
+            for (id, it) in all.iter().filter(|(_, it)| !it.has_booked) {
+                // It may use what the job that started it has booked.
+                let origin = it.pod.created().map(|created| created.origin.dir());
+                let lent = origin.and_then(|dir| awaited.get(dir)).copied().unwrap_or(0);
+                let left = |most: u64, taken: u64| {
+                    most.saturating_sub((taken - it.held_bytes).saturating_sub(lent))
+                };
                 let (account, own) = (it.pod.account(), by_account[&it.pod.account()]);
                 let most = account.and_then(|name| self.config.account(name)?.max_gpu_memory);
                 let in_account = most.filter(|_| own > it.held_bytes).map(|most| left(most, own));
-                let on_gpu = is_awaited.then(|| left(gpu.memory_bytes, kept));
+                let on_gpu = (!awaited.is_empty()).then(|| left(gpu.memory_bytes, kept));
                 if let Some(room) = in_account.into_iter().chain(on_gpu).min() {
                     rooms.entry(*id).or_default().insert(gpu.uuid.clone(), room);
                 }
@@ -110,14 +109,20 @@ impl Engine {
     pub(super) fn candidates(&self, NewPod { spec, wishes, .. }: &NewPod) -> Result<Vec<&Device>> {
         let (all, invalid) = (|| self.offered_gpus().filter(|it| it.healthy), ErrorKind::Invalid);
         let (count, cap) = (wishes.gpus, cap(spec));
-        if count > all().count() {
-            let there = all().count();
-            return Err(
-                invalid.because(format!("--gpus {count} cannot be met: this node has {there}"))
-            );
+        let is_meant =
+            |gpu: &&Device| wishes.among.as_ref().map_or(count > 0, |it| it.contains(&gpu.uuid));
+        for (there, how) in [
+            (all().count(), "this node has"),
+            (all().filter(is_meant).count(), "CUDA_VISIBLE_DEVICES leaves"),
+        ] {
+            if count > there {
+                return Err(invalid.because(format!("--gpus {count} cannot be met: {how} {there}")));
+            }
         }
-        let large = Vec::from_iter(all().filter(|gpu| gpu.memory_bytes >= cap));
-        let is_asked = count > 0 || wishes.likely_gpu.is_some();
+        let large = Vec::from_iter(
+            all().filter(|gpu| gpu.memory_bytes >= cap && (count == 0 || is_meant(gpu))),
+        );
+        let is_asked = count > 0 || wishes.among.is_some();
         if is_asked && large.len() < count.max(1) && all().next().is_some() {
             let sizes = Vec::from_iter(all().map(|gpu| ByteSize(gpu.memory_bytes).to_string()));
             return Err(invalid.because(format!(
@@ -126,7 +131,6 @@ impl Engine {
                 sizes.join(", ")
             )));
         }
-        let is_meant = |gpu: &&Device| count > 0 || wishes.likely_gpu.as_ref() == Some(&gpu.uuid);
         Ok(large.into_iter().filter(is_meant).collect())
     }
 

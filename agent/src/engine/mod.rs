@@ -70,7 +70,7 @@ impl Engine {
         gpus: Vec<Device>,
         state: State,
     ) -> Self {
-        let mut pods = Pods::default();
+        let (mut pods, line) = (Pods::default(), Line::new(now, !state.pods.is_empty()));
         let waiting = state.pods.into_iter().map(Lifecycle::Waiting);
         for pod in waiting.chain(state.leaving.into_iter().map(Lifecycle::Leaving)) {
             let id = pods.new_id();
@@ -84,7 +84,7 @@ impl Engine {
             pods,
             marks: Marks { gpu_slots, ..state.marks },
             account_names: Vec::new(),
-            line: Line::default(),
+            line,
             leverage: 1.0,
             commands: Commands::new(now),
             problems: BTreeMap::new(),

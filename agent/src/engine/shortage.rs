@@ -6,6 +6,8 @@ use std::fmt::Display;
 pub(super) enum Want {
     Tokens,
     Memory,
+    /// Only that the line has formed.
+    Turn,
     /// Room within this account's own maximum, which keeps no other account waiting.
     MemoryOf(String),
 }

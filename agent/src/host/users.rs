@@ -30,3 +30,9 @@ pub(crate) fn command_line(pid: u32) -> Vec<String> {
     let process = pid.try_into().ok().and_then(|pid| Process::new(pid).ok());
     process.and_then(|process| process.cmdline().ok()).unwrap_or_default()
 }
+
+/// When a process started, in ticks since the boot.
+pub(crate) fn start_time(pid: u32) -> u64 {
+    let process = pid.try_into().ok().and_then(|pid| Process::new(pid).ok());
+    process.and_then(|process| process.stat().ok()).map_or(u64::MAX, |stat| stat.starttime)
+}

@@ -40,8 +40,10 @@ pub(crate) struct NewPod {
 pub(crate) struct Wishes {
     /// How many GPUs to pick for it.
     pub(crate) gpus: usize,
-    /// With none to pick, the one on which to book its memory.
-    pub(crate) likely_gpu: Option<String>,
+    /// Those to pick from, if not all. With none to pick, its memory is booked on the one of these.
+    pub(crate) among: Option<Vec<String>>,
+    /// When its process started, by the kernel's count, which outlasts an agent.
+    pub(crate) since: u64,
     /// The process that asks, and whether it will ask again until the pod fits.
     pub(crate) runner: Option<u32>,
     pub(crate) waits: bool,

@@ -16,6 +16,12 @@ pub(crate) enum Problem {
     Bypass(Bypass),
     #[error("a process has a shim that this agent cannot talk to: restart the pod")]
     ForeignShim,
+    #[error(
+        "its GPU memory is capped at {}, since others have booked the rest or its account is at its \
+         maximum: see `ration get gpus`, and book with --gpu-memory and --wait",
+        bytesize::ByteSize(*.0)
+    )]
+    Crowded(u64),
 }
 
 /// Use of a GPU that NVML sees and the shim does not.

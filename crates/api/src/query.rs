@@ -38,8 +38,11 @@ fn matching<'a>(
             || pod.namespace == request.namespace
     };
     let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
-    let is_theirs =
-        |pod: &Pod| passes(&request.owner, &pod.owner) && passes(&request.account, &pod.account);
+    let is_theirs = |pod: &Pod| {
+        // A `per_user` account's name takes in every user's.
+        let mut accounts = pod.account.split('/').take(1).chain([pod.account.as_str()]);
+        passes(&request.owner, &pod.owner) && accounts.any(|it| passes(&request.account, it))
+    };
     let mut found = Vec::new();
     for view in
         nodes.iter().filter(|view| request.node.is_empty() || view.node.name == request.node)

@@ -13,30 +13,45 @@ const NOTICEABLE: f64 = 10.0;
 
 pub fn run(PodName { name, node }: PodName, server: &Server) -> Result<()> {
     let client = server.connect(Need::Read)?;
-    let request = GetPodRequest { name: name.clone(), namespace: client.namespace.clone(), node };
-    let lines = match client.call(client.pods().get_pod(request)) {
+    let running = |name: &str| {
+        let (name, namespace, node) = (name.to_owned(), client.namespace.clone(), node.clone());
+        client.call(client.pods().get_pod(GetPodRequest { name, namespace, node }))
+    };
+    let uid = nix::unistd::getuid();
+    let me = nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |it| it.name);
+    let pod = match running(&name) {
+        Ok(pod) if !client.is_agent || uid.is_root() || pod.owner == me => pod,
+        // One's own job comes before another's that still runs.
+        Ok(pod) => last_job(&client, &name, &me).ok().flatten().unwrap_or(pod),
         Err(unknown) if client.is_agent && Failure::is(&unknown, Some(Code::NotFound)) => {
-            recount(&last_job(&client, &name)?.ok_or(unknown)?)
+            let mut meanings = [(name.as_str(), me.as_str()), (&name, "")]
+                .into_iter()
+                .chain(name.rsplit_once('@'));
+            let found =
+                meanings.find_map(|(name, owner)| last_job(&client, name, owner).transpose());
+            found.ok_or(unknown)??
         }
-        pod => explain(&pod?),
+        Err(error) => return Err(error),
+    };
+    let lines = match pod.state.as_str() {
+        "ended" => recount(&pod),
+        // That is the ledger's word for it.
+        "running" => explain(&running(&pod.name)?),
+        _ => explain(&pod),
     };
     Ok(lines.iter().try_for_each(say)?)
 }
 
-/// The caller's own last job of that name, or else anyone's.
-fn last_job(client: &Client, name: &str) -> Result<Option<Pod>> {
-    let uid = nix::unistd::getuid();
-    let me = nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |it| it.name);
-    let last = |name: &str, owner: &str| {
+/// The last job that `owner`, or with none anyone, has given that name.
+fn last_job(client: &Client, name: &str, owner: &str) -> Result<Option<Pod>> {
+    let last = |name: String| {
         let (namespace, owner) = (client.namespace.clone(), owner.to_owned());
         let filter = Some(LedgerFilter { namespace, owner, ..Default::default() });
-        let request =
-            ListJobsRequest { filter, name: name.to_owned(), page_size: 1, ..Default::default() };
+        let request = ListJobsRequest { filter, name, page_size: 1, ..Default::default() };
         anyhow::Ok(client.call(client.agent().list_jobs(request))?.jobs.pop())
     };
-    let own = last(name, &me)?.into_iter().chain(last(&Pod::namesake(name, &me), &me)?);
-    let own = own.max_by(|a, b| a.start_time_unix_seconds.total_cmp(&b.start_time_unix_seconds));
-    own.map_or_else(|| last(name, ""), |job| Ok(Some(job)))
+    let both = last(name.to_owned())?.into_iter().chain(last(Pod::namesake(name, owner))?);
+    Ok(both.max_by(|a, b| a.start_time_unix_seconds.total_cmp(&b.start_time_unix_seconds)))
 }
 
 /// How a job that has ended went.

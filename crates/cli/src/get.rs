@@ -74,6 +74,7 @@ const POD: &[Column<Pod>] = &[
     ("POLICY", |pod| pod.policy.clone()),
     ("STATE", state),
     ("OWNER", |pod| or_dash(&pod.owner)),
+    ("ACCOUNT", |pod| or_dash(&pod.account)),
 ];
 const OBSERVED_POD: &[Column<Pod>] = &[
     ("NAME", Pod::full_name),
@@ -94,7 +95,6 @@ const WIDE_POD: &[Column<Pod>] = &[
         )
     }),
     ("BORROWED", |pod| if pod.borrow { amount(pod.borrowed_tokens) } else { or_dash("") }),
-    ("ACCOUNT", |pod| or_dash(&pod.account)),
     ("PID", |pod| pod.pid.map_or(or_dash(""), |pid| pid.to_string())),
     ("COMMAND", |pod| or_dash(&format!("{:.60}", pod.command))),
 ];
@@ -218,7 +218,7 @@ pub fn run(what: What, server: &Server) -> Result<()> {
                 output,
                 ACCOUNT,
                 WIDE_ACCOUNT,
-                "no account is set up, or has been used",
+                "no account has been used yet; a per_user account shows from its user's first job on",
             );
         }
         What::Gpus { output } => {

@@ -1,5 +1,6 @@
 //! Reading a pod's counters.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use ration_policy::{Bounds, CPU_LANE, Node, Percent, Pod, Sample};
@@ -40,7 +41,10 @@ impl Running {
             turn,
         );
         let reading = reading.unwrap_or_default();
-        for problem in reading.problems.iter().filter(|_| self.gpus.problems.is_empty()) {
+        let is_new = |new: &&Problem| {
+            self.gpus.problems.iter().all(|old| discriminant(old) != discriminant(*new))
+        };
+        for problem in reading.problems.iter().filter(is_new) {
             turn.log(Level::WARN, Some(self.name()), problem);
         }
         for gpu in &reading.gpus {

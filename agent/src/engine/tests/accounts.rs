@@ -3,7 +3,7 @@
 use ration_policy::Percent;
 
 use super::world::{World, add, spec};
-use crate::model::{Asker, Command, Member, Removal, Spec};
+use crate::model::{Asker, Command, Member, NewPod, Removal, Spec, Wishes};
 
 const SETTINGS: &str = "[accounts.lab]\ntokens = 100\nusers = ['0']";
 
@@ -34,6 +34,29 @@ fn an_account_gains_nothing_from_more_jobs_or_from_crashes() {
     assert!((counted.iter().sum::<f64>() - used).abs() < 0.5, "{counted:?} of {used}");
     let cores = used / (world.now - start).as_secs_f64();
     assert!((0.95..1.03).contains(&cores), "{cores}");
+}
+
+#[test]
+fn commands_wait_in_the_order_of_their_start_whichever_asks_first() {
+    let mut world = World::new("node.cores = 1", &["holder", "early", "late"]);
+    let ask = |world: &mut World, name: &str, since: u32| {
+        let wishes = Wishes {
+            since: since.into(),
+            runner: Some(100 - since),
+            waits: true,
+            ..Wishes::default()
+        };
+        world.ask(Command::Add(NewPod { wishes, ..spec(name, 60.0).into() }.into())).is_ok()
+    };
+    assert!(
+        ask(&mut world, "holder", 1) && !ask(&mut world, "late", 3) && !ask(&mut world, "early", 2)
+    );
+    world.kill();
+    world.start();
+    world.ask(Command::Remove(Removal::All)).unwrap();
+    assert!(!ask(&mut world, "late", 3) && !ask(&mut world, "early", 2));
+    world.run(1.0);
+    assert!(!ask(&mut world, "late", 3) && ask(&mut world, "early", 2));
 }
 
 #[test]

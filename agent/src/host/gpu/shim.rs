@@ -124,6 +124,13 @@ impl GpuBackend for ShimBackend {
         });
         let mut reading = GpuReading { gpus: gpus.collect(), problems: Vec::new() };
         self.audit(&mut reading);
+        let is_lower =
+            |gpu: &GpuTotals, room: &u64| gpu.terms.memory_cap_bytes.is_none_or(|own| *room < own);
+        let rooms = reading
+            .gpus
+            .iter()
+            .filter_map(|gpu| self.rooms.get(&gpu.id).filter(|it| is_lower(gpu, it)));
+        reading.problems.extend(rooms.copied().min().map(Problem::Crowded));
         reading
             .problems
             .extend((self.channel.version_mismatches() > 0).then_some(Problem::ForeignShim));

@@ -12,10 +12,12 @@ use crate::model::Result;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Filter {
     pub(crate) since: f64,
+    pub(crate) until: Option<f64>,
     pub(crate) payer: Payer,
 }
 
-const IS_PAYER: &str = ":account IN ('', account) AND :owner IN ('', owner)
+const IS_PAYER: &str = ":account IN ('', account, substr(account, 1, instr(account, '/') - 1))
+                        AND :owner IN ('', owner)
                         AND (namespace = '' OR :namespace IN ('', namespace))";
 
 pub(crate) struct Reader {
@@ -39,21 +41,22 @@ impl Reader {
         read(&self.db).map_err(|error| failure("read", &self.path, &error))
     }
 
-    /// A job counts if it has ended since then, or still runs.
-    pub(crate) fn totals(&self, Filter { since, payer }: &Filter) -> Result<Vec<Total>> {
+    /// A job counts if it has ended in the span, or still runs in it.
+    pub(crate) fn totals(&self, Filter { since, until, payer }: &Filter) -> Result<Vec<Total>> {
         let query = format!(
             "SELECT account, owner, namespace, min(first) AS first, max(last) AS last, sum(jobs) AS jobs, {} FROM (
                  SELECT account, owner, namespace, first, last, jobs, {} FROM totals
-                 WHERE time >= CAST(:since AS INTEGER) AND last >= :since
+                 WHERE time >= CAST(:since AS INTEGER) AND last >= :since AND coalesce(last < :until, true)
                  UNION ALL
-                 SELECT account, owner, namespace, updated, updated, 1, {} FROM jobs WHERE ended IS NULL
+                 SELECT account, owner, namespace, updated, updated, 1, {} FROM jobs
+                 WHERE ended IS NULL AND coalesce(updated < :until, true)
              ) WHERE {IS_PAYER} GROUP BY account, owner, namespace",
             each_summed(|column| format!("total({column}) AS {column}")),
             each_summed(str::to_owned),
             each_summed(|_| "0".to_owned()),
         );
         let Payer { account, owner, namespace } = payer;
-        let values = named_params! {":since": since, ":account": account, ":owner": owner, ":namespace": namespace};
+        let values = named_params! {":since": since, ":until": until, ":account": account, ":owner": owner, ":namespace": namespace};
         let total = |row: &rusqlite::Row| {
             let span = [since.max(row.get("first")?), since.max(row.get("last")?)];
             Ok(Total {
@@ -77,13 +80,13 @@ impl Reader {
         // Only the plain comparison lets the index be used.
         let is_named = if name.is_empty() { ":name = ''" } else { "name = :name" };
         let query = format!(
-            "SELECT * FROM jobs WHERE id < :below AND {is_named} AND coalesce(ended >= :since, true) AND {IS_PAYER}
-             ORDER BY id DESC LIMIT :count"
+            "SELECT * FROM jobs WHERE id < :below AND {is_named} AND coalesce(ended >= :since, true)
+             AND coalesce(started < :until, true) AND {IS_PAYER} ORDER BY id DESC LIMIT :count"
         );
         let Payer { account, owner, namespace } = &filter.payer;
         let values = named_params! {
             ":since": filter.since, ":account": account, ":owner": owner, ":namespace": namespace,
-            ":name": name, ":below": below, ":count": count,
+            ":until": filter.until, ":name": name, ":below": below, ":count": count,
         };
         self.read(|db| db.prepare(&query)?.query_map(values, JobRow::read)?.collect())
     }

@@ -65,6 +65,9 @@ fn a_report_has_what_a_long_job_used_in_its_span() {
     books.enter(job(2, "b'; --", 40.0 * DAY + 5.0, 7.0, true)).unwrap();
     assert_eq!(books.since(10.5 * DAY), "a 1 30, b'; -- 1 7");
     assert_eq!(books.since(40.0 * DAY + 5.5), "a 1 0");
+    let [since, until] = [10.5, 20.5].map(|days| START + days * DAY);
+    let span = books.reader().totals(&Filter { since, until: Some(until), ..Filter::default() });
+    assert_eq!(Vec::from_iter(span.unwrap().iter().map(|it| it.sums[4])), [10.0]);
 }
 
 #[test]

@@ -191,7 +191,9 @@ impl Reconciler {
             let reason = match problem {
                 Problem::Starved => "Starved",
                 Problem::Bypass(_) => "ShimBypassed",
-                Problem::Failure(_) | Problem::ForeignShim => "SteeringProblem",
+                Problem::Failure(_) | Problem::ForeignShim | Problem::Crowded(_) => {
+                    "SteeringProblem"
+                }
             };
             actions.push(Action::Warn(manifest, reason, problem.to_string()));
         }

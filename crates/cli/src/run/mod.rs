@@ -21,7 +21,7 @@ use self::launcher::Launcher;
 use self::record::Recorder;
 use self::shim::ShimArgs;
 use self::signals::Signals;
-use self::steerer::Steerer;
+use self::steerer::{AgentDown, Steerer};
 use self::sudo::SudoUser;
 use crate::client::{Failure, Server};
 use crate::explain::summary;
@@ -98,7 +98,7 @@ fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
         gpu,
         force: args.force,
         gpus: args.shim.gpus.unwrap_or(0),
-        likely_gpu: shim::likely_gpu(),
+        visible_gpus: std::env::var(shim::VISIBLE_GPUS).unwrap_or_default(),
         wait: args.wait,
         account: args.filing.account,
         labels: args.filing.labels.into_iter().collect(),
@@ -144,18 +144,21 @@ fn start(
     steerer: &mut Steerer,
     request: &v1::StartPodRequest,
     launcher: &mut Launcher,
-    mut quiet: bool,
+    quiet: bool,
 ) -> Result<Option<v1::StartPodResponse>> {
+    let mut is_in_line = false;
     loop {
         let refusal = match steerer.start(request) {
             Ok(started) => return Ok(Some(started)),
             Err(_) if launcher.has_ended() => return Ok(None),
             Err(refusal) => refusal,
         };
-        if !request.wait || !Failure::is(&refusal, Some(Code::ResourceExhausted)) {
+        let is_full = request.wait && Failure::is(&refusal, Some(Code::ResourceExhausted));
+        // An upgrade must not empty the line.
+        if !(is_full || is_in_line && refusal.is::<AgentDown>()) {
             return Err(refusal);
         }
-        if !std::mem::replace(&mut quiet, true) {
+        if !std::mem::replace(&mut is_in_line, true) && !quiet {
             complain(format!("waiting: {refusal}"));
         }
         std::thread::sleep(ASK_EVERY);

@@ -14,7 +14,7 @@ use super::launcher::Environment;
 use crate::options::GpuArgs;
 use crate::output::complain;
 
-const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
+pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "GPU")]
@@ -88,10 +88,4 @@ pub fn environment(started: &v1::StartPodResponse) -> Environment {
         set("LD_PRELOAD", OsString::from_vec(all.join(&b':')));
     }
     variables
-}
-
-/// The GPU that a command which picks its own would take.
-pub fn likely_gpu() -> String {
-    let visible = std::env::var(VISIBLE_GPUS).unwrap_or_default();
-    visible.split(',').next().unwrap_or_default().trim().to_owned()
 }

@@ -18,6 +18,11 @@ pub const HEIR_COMMAND: &str = "__inherit";
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_millis(50);
 
+/// Its socket has had no listener for as long as a restart takes.
+#[derive(Debug, thiserror::Error)]
+#[error("the agent is down: no agent is listening on {0}, nor has been for {PATIENCE:?}")]
+pub struct AgentDown(String);
+
 pub enum Steerer {
     /// The node's agent, which may be restarted while the command runs.
     Node(Box<Server>),
@@ -40,11 +45,7 @@ fn patiently<T>(server: &Server, call: impl Fn(&Client) -> Result<T>) -> Result<
         }
         match absent.map(|it| it.socket().display()) {
             _ if start.elapsed() < PATIENCE => std::thread::sleep(RETRY_EVERY),
-            Some(socket) => {
-                bail!(
-                    "the agent is down: no agent is listening on {socket}, nor has been for {PATIENCE:?}"
-                )
-            }
+            Some(socket) => bail!(AgentDown(socket.to_string())),
             None => return Err(error),
         }
     }

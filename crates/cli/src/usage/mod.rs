@@ -22,6 +22,9 @@ pub struct Args {
     /// A time ago such as 30d, or a date such as 2026-01-31, in UTC [default: all that is kept]
     #[arg(long, value_name = "TIME", value_parser = since)]
     since: Option<f64>,
+    /// The same for the report's end, which is left out [default: now]
+    #[arg(long, value_name = "TIME", value_parser = since)]
+    until: Option<f64>,
     #[arg(short, long, default_value = "table")]
     output: Format,
     #[command(flatten)]
@@ -42,6 +45,8 @@ fn since(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args, server: &Server) -> Result<()> {
+    let is_empty = args.since.zip(args.until).is_some_and(|(since, until)| since >= until);
+    anyhow::ensure!(!is_empty, "--until must be later than --since");
     let client = server.connect(Need::Read)?;
     let (request, mut report) = (args.filter.to_request(&client), Report::new(args.by));
     if client.is_agent {
@@ -63,7 +68,13 @@ fn read_ledger(
         return Ok(());
     }
     let since = args.since.unwrap_or(0.0);
-    let filter = Some(v1::LedgerFilter { since_unix_seconds: since, namespace, owner, account });
+    let filter = Some(v1::LedgerFilter {
+        since_unix_seconds: since,
+        until_unix_seconds: args.until,
+        namespace,
+        owner,
+        account,
+    });
     if label_selector.is_empty() && !matches!(args.by, Grouping::Pod | Grouping::Job) {
         let totals = client.call(client.agent().get_usage(v1::GetUsageRequest { filter }))?;
         totals.usage.into_iter().for_each(|usage| report.add(Line { usage, job: None }));
@@ -114,6 +125,8 @@ fn read_reports(
     let lines = pods.into_iter().map(|pod| Line::of(pod.end_time_unix_seconds.unwrap_or(now), pod));
     let recent =
         lines.filter(|line| args.since.is_none_or(|since| line.usage.to_unix_seconds >= since));
+    let recent =
+        recent.filter(|line| args.until.is_none_or(|until| line.usage.from_unix_seconds < until));
     recent.for_each(|line| report.add(line));
     Ok(())
 }

@@ -68,6 +68,10 @@ fn a_debt_outlives_its_job_and_the_agent() {
     lab.launch();
     let (_anns, _bobs) =
         (lab.run(ANN, "next", "-- sleep 60"), lab.run(BOB, "other", "-- sleep 60"));
+    assert_eq!(
+        ["get pods", "usage --by account"].map(|it| lab.json(&format!("{it} --account lab")).len()),
+        [2, 2]
+    );
     assert!(lab.agent.ration("explain next").succeeds().contains("Its account owes"));
     assert_eq!(lab.agent.pod("next")["cpu"]["reason"], "debt");
     wait_for(10.0, "the other saves", || queue(&lab, &format!("lab/{BOB}")) > 5.0);
@@ -94,4 +98,8 @@ fn the_administrator_sets_defaults_and_maximums_and_can_change_them_live() {
     std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("= 60", "= 90")).unwrap();
     lab.agent.signal(Signal::SIGHUP);
     wait_for(10.0, "the new income", || lab.agent.pod("a")["reservation"] == 90.0);
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(".ann]", ".anne]"))
+        .unwrap();
+    lab.agent.signal(Signal::SIGHUP);
+    wait_for(10.0, "a warning", || lab.agent.log().contains("no longer in the settings"));
 }

@@ -32,6 +32,9 @@ fn each_job_gets_the_least_loaded_gpu_and_no_other() {
             .succeeds()
     };
     assert_eq!([visible(1), visible(2)], ["1\n", "0,1\n"]);
+    let mut narrowed = lab.ration(ANN, "run --tokens 50 --gpus 1 -- printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!(narrowed.env("CUDA_VISIBLE_DEVICES", "0").succeeds(), "0\n");
+    narrowed.env("CUDA_VISIBLE_DEVICES", "7").is_refused("CUDA_VISIBLE_DEVICES leaves 0");
     let mut astray =
         lab.ration(ANN, "run -q --tokens 50 --gpus 1 -- env CUDA_VISIBLE_DEVICES=0 cuda-load info");
     assert!(!astray.output().unwrap().status.success());
@@ -67,6 +70,8 @@ fn a_job_that_books_nothing_leaves_others_bookings_alone_and_keeps_to_its_accoun
         Lab::start("[accounts.bob]\ntokens = 60\nusers = ['BOB']\nmax_gpu_memory = '6GiB'", 1);
     let booker = lab.run(ANN, "booker", "--tokens 20 --gpu-memory 10GiB -- sleep 60");
     assert!(can_take(&lab, CARL, 6) && !can_take(&lab, CARL, 7));
+    let said = lab.shell(CARL, "ration run --tokens 20 -- cuda-load info 2>&1").succeeds();
+    assert!(said.contains("its GPU memory is capped at 6.0 GiB"), "{said}");
     // A job that was kept out gets the room when the booking ends.
     let mut late = lab.ration(CARL, "run -q --name late --tokens 20 -- sh -c");
     late.arg("until cuda-load info --alloc-mib 12000 | grep -q 'status\":0'; do sleep 0.1; done");
@@ -75,6 +80,8 @@ fn a_job_that_books_nothing_leaves_others_bookings_alone_and_keeps_to_its_accoun
     drop(booker);
     wait_for(20.0, "its memory", || late.0.try_wait().unwrap().is_some_and(|it| it.success()));
 
+    let step = "ration run --gpu-memory 6GiB -- ration run -- cuda-load info --alloc-mib 6000";
+    assert!(lab.shell(BOB, step).succeeds().contains("\"alloc_status\":0"));
     let _first = lab.run(BOB, "first", "-- cuda-load info --seconds 60 --alloc-mib 4096");
     wait_for(10.0, "its memory", || {
         lab.agent.pod("first")["gpus"][0]["memory_bytes"] == 4u64 << 30
@@ -85,21 +92,33 @@ fn a_job_that_books_nothing_leaves_others_bookings_alone_and_keeps_to_its_accoun
 #[test]
 fn jobs_wait_in_the_order_in_which_they_came() {
     needs_root!();
-    let lab = Lab::start("", 1);
+    let mut lab = Lab::start("", 1);
     let flags = |gibibytes| format!("--tokens 20 --gpus 1 --gpu-memory {gibibytes}GiB");
     let holder = lab.run(ANN, "holder", &format!("{} -- sleep 60", flags(10)));
     let mut impatient = waiting(&lab, CARL, &format!("{} -- true", flags(16)));
     let mut large = waiting(&lab, BOB, &format!("--name large {} -- true", flags(16)));
     let mut small = waiting(&lab, ANN, &format!("--name small {} -- true", flags(2)));
     lab.ration(ANN, &format!("run {} -- true", flags(2)))
-        .is_refused("that came earlier are waiting");
+        .is_refused(&format!("({CARL}) as process {}", impatient.0.id()));
     lab.ration(ANN, "run --name other --tokens 20 -- true").succeeds();
     impatient.signal(Signal::SIGINT);
     assert_eq!(impatient.0.wait().unwrap().signal(), Some(Signal::SIGINT as i32));
+
+    // The line outlasts the agent.
+    small.signal(Signal::SIGSTOP);
+    lab.agent.stop(Signal::SIGTERM);
+    sleep(6.0);
+    lab.launch();
+    let behind_large = |lab: &Lab| {
+        let mut probe = lab.ration(ANN, &format!("run --name probe {} -- true", flags(2)));
+        String::from_utf8(probe.output().unwrap().stderr).unwrap().contains("first large")
+    };
+    wait_for(10.0, "the line", || behind_large(&lab));
+    small.signal(Signal::SIGCONT);
     drop(holder);
     assert!(large.0.wait().unwrap().success() && small.0.wait().unwrap().success());
     let order = Vec::from_iter(lab.json("usage --by job").iter().map(|it| it["job"].to_string()));
-    assert_eq!(order.join(" ").replace('"', ""), "holder other large small");
+    assert_eq!(order.join(" ").replace('"', "").replace(" probe", ""), "holder other large small");
 }
 
 #[test]

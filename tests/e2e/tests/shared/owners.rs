@@ -62,6 +62,10 @@ fn a_pod_shows_its_owner_across_a_restart_and_two_people_can_use_one_name() {
     );
     assert_eq!(lab.ration(BOB, "remove train").succeeds(), format!("train@{BOB} removed\n"));
     assert_within(lab.agent.number("train", "/reservation"), 20.0..=20.0);
+    assert!(
+        lab.ration(BOB, "explain train").succeeds().starts_with(&format!("train@{BOB} ran from"))
+    );
+    assert!(lab.ration(BOB, &format!("explain train@{ANN}")).succeeds().contains("CPU: limit"));
 }
 
 #[test]
