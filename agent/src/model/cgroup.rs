@@ -67,9 +67,10 @@ impl Cgroup {
         self.weight_of(Percent(f64::INFINITY), false)
     }
 
-    /// The weight of a borrower that is to get so many `times` what one in the idle class does.
+    /// The weight of a borrower that is to get so many `times` what one in the idle class does. The kernel
+    /// spreads such small loads over cores poorly, so the lead is overstated, and limits keep the proportion.
     pub(crate) fn borrowers_weight(&self, times: f64, earned: u64) -> u64 {
-        self.weight_of(IDLE_WORTH * times, false).min(self.most_for_borrowing(earned))
+        self.weight_of(IDLE_WORTH * times * times, false).min(self.most_for_borrowing(earned))
     }
 
     /// A borrower stays well below the weight that it has `earned`.
