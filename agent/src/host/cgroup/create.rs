@@ -152,13 +152,13 @@ fn dissolve(cgroup: &Cgroup, home: &Cgroup) -> Result<()> {
     remove_dirs(cgroup)
 }
 
-/// Removes the empty cgroups that killed runs left in `parent`.
+/// Removes the empty cgroups that killed runs left in `parent`, on v1 perhaps in one hierarchy alone.
 fn sweep(parent: &Cgroup) {
-    for entry in fs::read_dir(parent.dir()).into_iter().flatten().flatten() {
+    for entry in parent.dirs().into_iter().flat_map(fs::read_dir).flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let Some(runner) = name.strip_prefix(PREFIX) else { continue };
         let running = Path::new("/proc").join(runner).exists();
-        if !running && !claim::is_managed(&entry.path(), parent.quota_file()) {
+        if !running && !claim::is_managed(parent.child(&name).dir(), parent.quota_file()) {
             let _ = remove_dirs(&parent.child(&name));
         }
     }

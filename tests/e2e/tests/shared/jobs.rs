@@ -110,6 +110,17 @@ fn the_off_switch_works_with_no_agent_and_settings_that_it_refuses() {
 }
 
 #[test]
+fn a_cgroup_that_a_crash_left_half_removed_goes_with_the_next_command() {
+    needs_root!();
+    let (lab, group) = (Lab::start("", 0), Group::create());
+    // No process has a number this high.
+    let left = group.dirs.last().unwrap().with_file_name("ration-run-99999999");
+    fs::create_dir_all(&left).unwrap();
+    lab.ration(ANN, "run -q --tokens 20 -- true").succeeds();
+    assert!(!left.exists());
+}
+
+#[test]
 fn a_cut_that_is_taken_back_costs_no_savings() {
     needs_root!();
     let (lab, group) = (Lab::start("", 0), Group::create());
