@@ -97,13 +97,13 @@ impl Config {
 
     /// The accounts of a user who is in these `groups`: first those that name them, then those of a group.
     pub(crate) fn accounts_of(&self, user: &User, groups: &[u32]) -> Vec<String> {
-        let named = self.accounts.iter().filter(|(_, it)| it.names(user));
-        let by_group =
-            self.accounts.iter().filter(|(_, it)| !it.names(user) && it.takes_in(groups));
+        let (named, others): (Vec<_>, Vec<_>) =
+            self.accounts.iter().partition(|(_, it)| it.names(user));
+        let by_group = others.into_iter().filter(|(_, it)| it.takes_in(groups));
         let own = |(name, account): (&String, &AccountConfig)| match account.per_user {
             true => format!("{name}/{}", user.name),
             false => name.clone(),
         };
-        named.chain(by_group).map(own).collect()
+        named.into_iter().chain(by_group).map(own).collect()
     }
 }

@@ -6,7 +6,7 @@ use ration_policy::{Membership, Purse, PurseId, Tokens};
 use tracing::Level;
 
 use super::Engine;
-use crate::model::{Account, Spec};
+use crate::model::{Account, PodId, Spec};
 
 impl Engine {
     fn purse_id(&self, account: &str) -> Option<PurseId> {
@@ -17,7 +17,8 @@ impl Engine {
         self.node.purse(self.purse_id(pod.account()?)?)
     }
 
-    pub(super) fn membership(&self, pod: &Spec) -> Option<Membership> {
+    pub(super) fn membership(&mut self, id: PodId) -> Option<Membership> {
+        let pod = self.pods.get(id)?.record().spec.clone();
         let (has_own_income, is_login) = (pod.has_own_income(), pod.job.is_login);
         Some(Membership { purse: self.purse_id(pod.account()?)?, has_own_income, is_login })
     }

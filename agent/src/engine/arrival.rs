@@ -198,8 +198,7 @@ impl Engine {
 
     pub(super) fn start(&mut self, pods: Vec<PodId>) -> Stage {
         for &id in &pods {
-            let spec = self.pods.get(id).map(|pod| pod.record().spec.clone());
-            let membership = spec.and_then(|spec| self.membership(&spec));
+            let membership = self.membership(id);
             if let Some(pod) = self.pods.running_one(id) {
                 // Its account pays for the absence.
                 pod.pod.set_membership(membership);

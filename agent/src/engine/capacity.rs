@@ -84,16 +84,23 @@ impl Engine {
         Some(Shortage { want: Want::Tokens, why: why + " (root can book past them with --force)" })
     }
 
+    /// Refuses a pod that would wait for ever, since accounts keep their tokens.
+    fn check_could_fit(&self, pod: &Spec) -> Result<()> {
+        let accounts: TokenRate = self.accounts().iter().map(|account| account.purse.income).sum();
+        let most = (self.tokens(self.pods.specs().chain([pod])) - accounts).max(TokenRate::ZERO);
+        if pod.booked() > most + TokenRate(1e-9) {
+            let asked = pod.income();
+            let why = format!("{asked} tokens will never fit: at most {most:.0} can be free here");
+            return Err(ErrorKind::Invalid.because(why));
+        }
+        Ok(())
+    }
+
     /// Finds a new pod its tokens and its GPUs, if it is its turn.
     pub(super) fn find_room(&mut self, new: &mut NewPod) -> Result<()> {
         let is_checked = !new.force && !self.config.observe;
-        let accounts: TokenRate = self.accounts().iter().map(|account| account.purse.income).sum();
-        let most =
-            (self.tokens(self.pods.specs().chain([&new.spec])) - accounts).max(TokenRate::ZERO);
-        if is_checked && new.wishes.waits && new.spec.booked() > most + TokenRate(1e-9) {
-            let asked = new.spec.income();
-            let why = format!("{asked} tokens will never fit: at most {most:.0} can be free here");
-            return Err(ErrorKind::Invalid.because(why));
+        if is_checked && new.wishes.waits {
+            self.check_could_fit(&new.spec)?;
         }
         let picked = self.pick(new, self.candidates(new)?);
         let for_memory = picked.map(|booking| cards::book(&mut new.spec, booking)).err();

@@ -60,7 +60,10 @@ impl Engine {
             return;
         }
         let mut rooms = BTreeMap::<PodId, BTreeMap<String, u64>>::new();
-        for gpu in &self.machine.gpus {
+        // With no booking and no account, nothing can lower a cap.
+        let matters = |pod: &Spec| !pod.booking.gpus.is_empty() || pod.member.is_some();
+        let gpus = if self.pods.specs().any(matters) { &self.machine.gpus[..] } else { &[] };
+        for gpu in gpus {
             let all = self.pods.all().map(|(id, pod)| (id, self.tenancy(pod, &gpu.uuid)));
             let all = Vec::from_iter(all);
             let (mut kept, mut by_account) = (0u64, BTreeMap::<_, u64>::new());

@@ -173,8 +173,7 @@ impl Engine {
 
     /// Steers a pod by its spec as that now is. The caller shares the node out again.
     fn follow_spec(&mut self, id: PodId) {
-        let spec = self.pods.get(id).map(|pod| pod.record().spec.clone());
-        let membership = spec.and_then(|spec| self.membership(&spec));
+        let membership = self.membership(id);
         if let Some(pod) = self.pods.running_one(id) {
             pod.pod.set_membership(membership);
             pod.follow_spec(self.config.observe, &mut self.turn);

@@ -12,8 +12,12 @@ pub(crate) fn user(uid: u32) -> User {
     User { uid, name: entry.map_or(uid.to_string(), |entry| entry.name) }
 }
 
+fn process(pid: u32) -> Option<Process> {
+    Process::new(pid.try_into().ok()?).ok()
+}
+
 pub(crate) fn status(pid: u32) -> Option<Status> {
-    Process::new(pid.try_into().ok()?).ok()?.status().ok()
+    process(pid)?.status().ok()
 }
 
 /// The groups that the user database gives a user, and those that their process `pid` has.
@@ -27,12 +31,10 @@ pub(crate) fn groups(uid: u32, pid: u32) -> Vec<u32> {
 
 /// A process's words, if it is still there.
 pub(crate) fn command_line(pid: u32) -> Vec<String> {
-    let process = pid.try_into().ok().and_then(|pid| Process::new(pid).ok());
-    process.and_then(|process| process.cmdline().ok()).unwrap_or_default()
+    process(pid).and_then(|process| process.cmdline().ok()).unwrap_or_default()
 }
 
 /// When a process started, in ticks since the boot.
 pub(crate) fn start_time(pid: u32) -> u64 {
-    let process = pid.try_into().ok().and_then(|pid| Process::new(pid).ok());
-    process.and_then(|process| process.stat().ok()).map_or(u64::MAX, |stat| stat.starttime)
+    process(pid).and_then(|process| process.stat().ok()).map_or(u64::MAX, |stat| stat.starttime)
 }
