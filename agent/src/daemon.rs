@@ -25,20 +25,25 @@ fn failed(error: std::io::Error) -> Error {
 /// takes new settings from `load`.
 pub fn serve(config: Config, load: Load) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
-    let store = Store::open(&config.state_dir)?;
-    let path = config.socket.clone();
-    let listener = socket::listen(&path, config.socket_group.as_deref())?;
     // Each pod keeps a few descriptors open.
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
 
     let tasks =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build();
-    let result = tasks.map_err(failed)?.block_on(async {
+    tasks.map_err(failed)?.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let hangup = signal(SignalKind::hangup()).map_err(failed)?;
+        // All that can be refused comes before the first change.
+        let (path, group) = (&config.socket, config.socket_group.as_deref());
+        let held = config.state_dir.exists().then(|| Store::open(&config.state_dir)).transpose()?;
+        socket::check(path, group)?;
+        let scraped = metrics::bind(&config).await?;
+        let (listener, _file) = socket::listen(path, group)?;
+        let store = held.map_or_else(|| Store::open(&config.state_dir), Ok)?;
         let handle = runtime::start(config, store)?;
+        scraped.into_iter().for_each(|scraped| metrics::serve(handle.clone(), scraped));
         let served = tokio::select! {
             result = run(&handle, listener) => result,
             result = keep_reloading(&handle, hangup, load) => result,
@@ -48,13 +53,10 @@ pub fn serve(config: Config, load: Load) -> Result<()> {
         };
         let stopped = handle.stop();
         served.and(stopped).inspect(|()| tracing::info!("agent stopped"))
-    });
-    let _ = std::fs::remove_file(path);
-    result
+    })
 }
 
 async fn run(handle: &Handle, listener: UnixListener) -> Result<()> {
-    metrics::start(handle.clone()).await?;
     uplink::start(handle).await?;
     recording::start(handle)?;
     let (config, shown) = (handle.config(), handle.look()?.node);

@@ -6,8 +6,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCES: [&str; 8] = [
+const SOURCES: [&str; 9] = [
     "crates/shim-protocol",
+    "gemini-shim/entry",
     "gemini-shim/src",
     "gemini-shim/build.rs",
     "gemini-shim/Cargo.toml",
@@ -41,6 +42,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     ]);
     cargo.args(["--target", &target, "--target-dir"]).arg(&target_dir).args([
         "-p",
+        "gemini-entry",
+        "-p",
         "fake-cuda",
         "-p",
         "cuda-load",
@@ -65,6 +68,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let shim = prebuilt.unwrap_or_else(|| built.join("libgemini_shim.so"));
     println!("cargo::rustc-env=EMBED_SHIM={}", shim.display());
+    println!("cargo::rustc-env=EMBED_ENTRY={}", built.join("libgemini_entry.so").display());
     println!("cargo::rustc-env=EMBED_TEST_DRIVER={}", built.join("libfake_cuda.so").display());
     println!("cargo::rustc-env=EMBED_TEST_LOAD={}", built.join("cuda-load").display());
     Ok(())

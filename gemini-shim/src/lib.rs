@@ -1,6 +1,6 @@
-//! A library that is preloaded into a pod's processes, to meter and limit their use of NVIDIA GPUs.
+//! A library that is loaded into a pod's CUDA processes, to meter and limit their use of NVIDIA GPUs.
 //!
-//! It loads into every process, shells included, so it links no driver and does nothing before the first CUDA
+//! `entry` loads it, or it is preloaded itself, so it links no driver and does nothing before the first CUDA
 //! call. `docs/shim.md` explains the design. A launch goes from `hooks` to `launch`, which asks `gate` for
 //! leave and gives `queue` a pair of events to time; `watcher` bills those as they complete.
 //!

@@ -9,10 +9,12 @@ tools=$cache/tools/bin
 export DEBIAN_FRONTEND=noninteractive
 
 missing=()
-for need in curl:curl git:git ip:iproute2 jq:jq musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps \
-  qemu-system-x86_64:qemu-system-x86 readelf:binutils script:bsdutils strace:strace systemd-analyze:systemd tmux:tmux; do
+for need in curl:curl gdb:gdb git:git go:golang-go ip:iproute2 javac:default-jdk-headless jq:jq make:make \
+  musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps qemu-system-x86_64:qemu-system-x86 readelf:binutils \
+  script:bsdutils strace:strace systemd-analyze:systemd tmux:tmux valgrind:valgrind; do
   hash "${need%:*}" 2>/dev/null || missing+=("${need#*:}")
 done
+[[ -e $(cc -m32 -print-file-name=32/libgcc.a) ]] || missing+=(gcc-multilib)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 [[ -s /etc/ssl/certs/ca-certificates.crt ]] || missing+=(ca-certificates)
 if ((${#missing[@]})); then

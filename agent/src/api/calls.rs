@@ -90,8 +90,10 @@ pub(super) fn remove(
         .iter()
         .for_each(|pod| tracing::info!(pod = pod.spec.name, uid = caller.uid, "removed"));
     let pods = answer.pods.iter().map(|pod| viewer.pod(pod)).collect();
+    let lost = answer.pods.iter().filter(|pod| pod.spec.is_lost()).map(|pod| pod.spec.name.clone());
     Ok(v1::RemovePodsResponse {
         pods,
+        lost: lost.collect(),
         warnings: answer.warnings,
         not_yet_freed: answer.not_yet_freed,
     })

@@ -9,7 +9,7 @@ use ration_proto::v1::{self, start_pod_request::Gpu};
 use super::requests::{Request, admit, choose_account, show_command};
 use super::view::Viewer;
 use crate::config::{Config, user_id};
-use crate::host::gpu::{LIBRARY, install_library};
+use crate::host::gpu::{install_library, preload_in};
 use crate::host::{cgroup, users};
 use crate::model::{
     Asker, Change, Command, Error, ErrorKind, GpuSource, PodView, Removal, Result, ShimSource,
@@ -115,9 +115,7 @@ fn started(handle: &Handle, pod: &PodView) -> v1::StartPodResponse {
     let gpus = handle.gpus().devices().into_iter().filter(|gpu| picked(&gpu.uuid));
     v1::StartPodResponse {
         pod: Some(Viewer::of(handle).pod(pod)),
-        shim_library: shim_dir
-            .map(|it| it.with_file_name(LIBRARY).display().to_string())
-            .unwrap_or_default(),
+        shim_library: shim_dir.and_then(|it| it.parent()).map(preload_in).unwrap_or_default(),
         shim_directory: shim_dir.map(|it| it.display().to_string()).unwrap_or_default(),
         gpus: gpus.map(|gpu| gpu.index).collect(),
         warnings: Vec::new(),

@@ -87,6 +87,7 @@ fn account(Account { name, purse }: &Account, node: &Snapshot, node_name: &str) 
         tokens: purse.income.0,
         queue_tokens: purse.queue.0,
         bank_tokens: purse.bank.0,
+        forgiven_tokens: purse.forgiven.0,
         pods: pods.clone().count().try_into().unwrap_or(u32::MAX),
         cpu_usage_percent: usage(true),
         gpu_usage_percent: usage(false),
@@ -186,6 +187,8 @@ impl<'a> Viewer<'a> {
             last_change: spec.changes.last.clone(),
             start_time_unix_seconds: job.start().as_secs_f64(),
             exit_status: job.exit_status,
+            forgiven_tokens: shared.map_or(ledger.forgiven, |purse| purse.forgiven).0,
+            problems: problems.iter().map(Problem::to_string).collect(),
             ..v1::Pod::default()
         };
         let Some(steering) = steering else { return waiting };
@@ -210,7 +213,6 @@ impl<'a> Viewer<'a> {
             writes: steering.writes.done,
             repairs: steering.writes.repairs,
             failed_writes: steering.writes.failed,
-            problems: problems.iter().map(Problem::to_string).collect(),
             starved: problems.contains(&Problem::Starved),
             shim_bypassed: problems.iter().any(|problem| matches!(problem, Problem::Bypass(_))),
             needed_tokens: steering.needed_tokens.0.ceil().max(1.0),

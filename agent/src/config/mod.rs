@@ -102,6 +102,8 @@ pub(crate) struct Allow {
     #[serde(deserialize_with = "time")]
     pub(crate) bank: Option<Duration>,
     borrow: bool,
+    #[serde(deserialize_with = "time")]
+    pub(crate) until_ready: Duration,
     pub(crate) no_shim: bool,
     pub(crate) others_pods: bool,
     tokens: Option<Reservation>,
@@ -138,8 +140,19 @@ impl Default for Allow {
     fn default() -> Self {
         let (kuscale, full_queue, bank, borrow, others_pods, tokens, gpu_memory) =
             Default::default();
-        let (pause, no_shim) = (true, true);
-        Self { kuscale, full_queue, pause, bank, borrow, no_shim, others_pods, tokens, gpu_memory }
+        let (pause, no_shim, until_ready) = (true, true, Duration::from_secs(300));
+        Self {
+            kuscale,
+            full_queue,
+            pause,
+            bank,
+            borrow,
+            until_ready,
+            no_shim,
+            others_pods,
+            tokens,
+            gpu_memory,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ration_policy::{Membership, Purse, PurseId, Tokens};
+use ration_policy::{Membership, Purse, PurseId};
 use tracing::Level;
 
 use super::Engine;
@@ -33,8 +33,8 @@ impl Engine {
     pub(super) fn fit_account(&mut self, name: &str) {
         let Some((tokens, bank)) = self.config.budget(name) else { return };
         let known = self.purse_id(name).and_then(|id| self.node.purse(id));
-        let (income, queue) = (tokens.rate(), known.map_or(Tokens::ZERO, |purse| purse.queue));
-        let purse = Purse { income, bank: income * bank, queue };
+        let income = tokens.rate();
+        let purse = Purse { income, bank: income * bank, ..known.unwrap_or_default() };
         self.put_account(Account { name: name.to_owned(), purse });
     }
 

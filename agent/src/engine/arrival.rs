@@ -8,11 +8,11 @@ use ration_policy::{Ledger, Percent, Tokens};
 
 use super::Engine;
 use super::commands::Stage;
-use super::messages::Errand;
+use super::messages::{Effect, Errand};
 use super::pods::Lifecycle;
 use super::running::Running;
 use crate::model::{
-    Error, ErrorKind, Found, Hold, Job, Meter, NewPod, Opening, PodId, Record, Result, Spec,
+    Error, ErrorKind, Found, Hold, Job, Meter, NewPod, Op, Opening, PodId, Record, Result, Spec,
     Statement, Weights, check_pod_name,
 };
 
@@ -128,7 +128,8 @@ impl Engine {
             let Some(mut record) = self.pods.get(id).map(|pod| pod.record().clone()) else {
                 continue;
             };
-            match found.and_then(|found| Ok(record.spec.terms.check().map(|()| found)?)) {
+            self.obstacles.remove(&id);
+            match found {
                 Ok(found) => {
                     let stored = record.hold;
                     self.take_hold(&mut record, &found);
@@ -139,6 +140,7 @@ impl Engine {
                 Err(error) if !error.is_not_found() => {
                     self.turn.send(Errand::Close(id, None));
                     problem = Some(cannot_take_up(&record, &error));
+                    self.obstacles.insert(id, error);
                 }
                 Err(_) if record.spec.is_unit() && record.hold.is_none() => {}
                 Err(_) => self.let_vanish(id),
@@ -177,6 +179,7 @@ impl Engine {
                 if limit(on_disk) != limit(record.hold) && !self.config.observe {
                     self.turn.send(Errand::Close(id, None));
                     self.set_problem("recovery", Some(cannot_take_up(&record, error)));
+                    self.obstacles.insert(id, error.clone());
                     continue;
                 }
                 record.hold = on_disk.filter(|_| !self.config.observe).or(record.hold);
@@ -185,6 +188,9 @@ impl Engine {
                 self.turn.send(Errand::Close(id, None));
                 continue;
             };
+            if let Some(own) = pod.record.owed_limit().filter(|_| !self.config.observe) {
+                self.turn.push(Effect::Do(id, Op::NoteOwn(own)));
+            }
             pod.read_gpus(!self.machine.gpus.is_empty(), &mut self.turn);
             pod.read_cpu(&mut self.turn);
             self.pods.put(id, Lifecycle::Running(pod));

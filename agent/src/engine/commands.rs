@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ration_policy::{Purse, Terms};
-use tracing::Level;
 
 use super::Engine;
 use super::messages::{Effect, Errand, Step, Ticket};
@@ -19,6 +18,9 @@ use crate::model::{
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
 /// How often the ledger hears of pods that go on. It loses nothing in between, since their totals are stored.
 const TALLY_EVERY: Duration = Duration::from_secs(60);
+/// A command that takes this many upkeeps, which is 10 s, is waiting for a disk that hangs.
+const MOST_UPKEEPS: u32 = 40;
+const STATE_PROBLEM: &str = "the state";
 
 /// What the command under way is waiting for.
 pub(super) enum Stage {
@@ -51,11 +53,12 @@ pub(super) struct Commands {
     /// Whom the command under way answers, unless it is the engine's own.
     pub(super) ticket: Option<Ticket>,
     stage: Option<Stage>,
+    /// For how many upkeeps it has been under way.
+    upkeeps: u32,
     next_checkpoint: Monotonic,
     next_tally: Monotonic,
     /// What is in the file, if it is known to list no pod. An idle node's file is not rewritten.
     stored_alone: Option<State>,
-    cannot_store: bool,
 }
 
 impl Commands {
@@ -64,11 +67,16 @@ impl Commands {
             queue: VecDeque::new(),
             ticket: None,
             stage: None,
+            upkeeps: 0,
             next_checkpoint: Monotonic(now.0 + CHECKPOINT_EVERY),
             next_tally: Monotonic(now.0 + TALLY_EVERY),
             stored_alone: None,
-            cannot_store: false,
         }
+    }
+
+    /// Has the state stored soon, even if the file should hold it already.
+    pub(super) fn doubt_the_file(&mut self) {
+        self.stored_alone = None;
     }
 
     pub(super) fn hasten_checkpoint(&mut self) {
@@ -83,6 +91,9 @@ impl Engine {
     }
 
     pub(super) fn queue_chores(&mut self) {
+        self.commands.upkeeps += u32::from(self.commands.stage.is_some());
+        let hangs = "changes wait, since a disk has not answered for 10 s";
+        self.set_problem("the disk", (self.commands.upkeeps > MOST_UPKEEPS).then(|| hangs.into()));
         let has_waiting = self.pods.waiting().next().is_some();
         let is_time_to_store = self.turn.now >= self.commands.next_checkpoint;
         let ledger_is_behind = is_time_to_store && self.problems.contains_key(LEDGER_PROBLEM);
@@ -129,6 +140,7 @@ impl Engine {
 
     /// The guard has the pods as they stand before anyone hears of them.
     fn answer(&mut self, answer: Result<Answer>) {
+        self.commands.upkeeps = 0;
         self.update_guard();
         if let Some(ticket) = self.commands.ticket.take() {
             self.turn.send(Errand::Reply(ticket, answer));
@@ -183,10 +195,16 @@ impl Engine {
         }
     }
 
-    /// Takes the `outcome` of the store that the stage waited for. One that needed none has succeeded.
     pub(super) fn stored(&mut self, outcome: Result<()>) {
-        let Some(stage) = self.commands.stage.take() else { return };
         self.commands.stored_alone.take_if(|_| outcome.is_err());
+        let problem = |error| format!("{error}; steering goes on, but changes are refused");
+        self.set_problem(STATE_PROBLEM, outcome.as_ref().err().map(problem));
+        self.go_on(outcome);
+    }
+
+    /// Takes the `outcome` of the store that the stage waited for. One that needed none has succeeded.
+    pub(super) fn go_on(&mut self, outcome: Result<()>) {
+        let Some(stage) = self.commands.stage.take() else { return };
         let next = match (stage, outcome) {
             (Stage::Arriving(pods), outcome) => Ok(self.arrive(pods, outcome)),
             (Stage::Starting(pods), _) => Ok(self.start(pods)),
@@ -204,7 +222,6 @@ impl Engine {
             (Stage::Marking { pods, uids, .. }, _) => Ok(self.read_last(pods, uids)),
             (Stage::Parting(pods), _) => Ok(self.release(&pods)),
             (Stage::Saving(mut answer), outcome) => {
-                self.note_storing(&outcome);
                 answer.warnings.extend(outcome.err().map(|error| error.to_string()));
                 Err(Ok(answer))
             }
@@ -216,21 +233,15 @@ impl Engine {
         self.advance(next);
     }
 
-    fn note_storing(&mut self, outcome: &Result<()>) {
-        match (std::mem::replace(&mut self.commands.cannot_store, outcome.is_err()), outcome) {
-            (false, Err(error)) => {
-                let text = format!("{error}; steering goes on, but changes are refused");
-                self.turn.log(Level::WARN, None, text);
-            }
-            (true, Ok(())) => self.turn.log(Level::INFO, None, "the state can be stored again"),
-            _ => {}
-        }
-    }
-
     fn begin_change(&mut self, name: &str, change: Box<Change>, asker: Asker) -> Result<Stage> {
         let (id, pod) = self.pods.named(name).ok_or_else(|| Error::unknown_pod(name))?;
         let (before, mut state) = (&pod.record().spec, self.state());
         self.check_right(before, Some(&change), &asker)?;
+        if let Some(flaw) = &before.flaw {
+            return Err(
+                ErrorKind::Failed.because(format!("{name} cannot be changed: {}", flaw.why))
+            );
+        }
         let mut records = state.pods.iter_mut().chain(&mut state.leaving);
         let after =
             records.find(|it| it.spec.name == name).ok_or_else(|| Error::unknown_pod(name))?;

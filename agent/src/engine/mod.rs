@@ -11,6 +11,7 @@ mod commands;
 mod line;
 mod messages;
 mod pods;
+mod readiness;
 mod removal;
 mod rights;
 mod running;
@@ -23,7 +24,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ration_policy::{Node, Percent, TokenRate};
-use tracing::Level;
 
 use self::capacity::Machine;
 use self::commands::Commands;
@@ -33,7 +33,8 @@ use self::messages::{Step, Turn};
 use self::pods::{Lifecycle, Pods};
 use crate::config::Config;
 use crate::model::{
-    Device, Error, Fallback, Marks, Monotonic, Notice, PodId, PodView, Result, Snapshot, State,
+    Device, Error, Fallback, Marks, Monotonic, Notice, PodId, PodView, Problem, Result, Snapshot,
+    State,
 };
 
 pub(crate) struct Engine {
@@ -48,6 +49,8 @@ pub(crate) struct Engine {
     commands: Commands,
     /// What keeps the agent from being ready, by subject.
     problems: BTreeMap<&'static str, String>,
+    /// Why a pod that is only on record could not be taken up or freed.
+    obstacles: BTreeMap<PodId, Error>,
     /// The GPUs' ids. A lane names its GPU by its place here.
     gpu_ids: Vec<String>,
     last_tick: Monotonic,
@@ -88,6 +91,7 @@ impl Engine {
             leverage: 1.0,
             commands: Commands::new(now),
             problems: BTreeMap::new(),
+            obstacles: BTreeMap::new(),
             gpu_ids: Vec::new(),
             last_tick: now,
             last_read_back: now,
@@ -129,7 +133,7 @@ impl Engine {
                 }
             }
             Input::Stored(outcome) => self.stored(outcome),
-            Input::Step(Step::Command) => self.stored(Ok(())),
+            Input::Step(Step::Command) => self.go_on(Ok(())),
             Input::Released(outcomes) => self.released(outcomes),
             Input::Tended(commands) => self.remove_abandoned(&commands),
             Input::Stop => self.rest(),
@@ -155,7 +159,7 @@ impl Engine {
             gpus: self.machine.gpus.clone(),
             sold: self.sold_gpus(specs()).into_iter().map(str::to_owned).collect(),
             offered: self.offered_gpus().cloned().collect(),
-            problems: self.problems.values().cloned().collect(),
+            problems: self.problems.values().cloned().chain(self.unsteered(&pods)).collect(),
             removed: self.marks.removed.clone(),
             pods,
         }
@@ -167,7 +171,8 @@ impl Engine {
     }
 
     fn view(&self, id: PodId, pod: &Lifecycle) -> PodView {
-        let view = pod.view(id, self.turn.now, self.node.outside());
+        let mut view = pod.view(id, self.turn.now, self.node.outside());
+        view.problems.extend(self.obstacles.get(&id).cloned().map(Problem::Failure));
         PodView { purse: self.purse(&view.spec), ..view }
     }
 
@@ -197,19 +202,10 @@ impl Engine {
                 self.machine.nvidia_listens = nvidia_listens;
                 self.fit_node();
             }
+            Notice::StateInDoubt => self.commands.doubt_the_file(),
             Notice::Gpus(gpus) => self.machine.gpus = gpus,
             Notice::Outsiders(outsiders) => self.machine.outsiders = outsiders,
             Notice::Problem(about, problem) => self.set_problem(about, problem),
         }
-    }
-
-    /// Logs a problem's start and its end.
-    fn set_problem(&mut self, about: &'static str, problem: Option<String>) {
-        match (self.problems.remove(about), &problem) {
-            (None, Some(problem)) => self.turn.log(Level::WARN, None, problem),
-            (Some(_), None) => self.turn.log(Level::INFO, None, format!("{about} is in order")),
-            _ => {}
-        }
-        self.problems.extend(problem.map(|problem| (about, problem)));
     }
 }

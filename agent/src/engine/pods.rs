@@ -3,7 +3,9 @@
 use ration_policy::Percent;
 
 use super::running::Running;
-use crate::model::{Account, Marks, Monotonic, PodId, PodView, Record, Spec, State, Statement};
+use crate::model::{
+    Account, Marks, Monotonic, PodId, PodView, Problem, Record, Spec, State, Statement,
+};
 
 #[allow(clippy::large_enum_variant, reason = "nearly all pods run")]
 pub(super) enum Lifecycle {
@@ -48,12 +50,12 @@ impl Lifecycle {
         let (&Statement { ledger, age, held_back, .. }, spec) = (account, spec.clone());
         PodView {
             id,
+            problems: spec.flaw.iter().map(|flaw| Problem::Unusable(flaw.why.clone())).collect(),
             spec,
             ledger,
             age,
             held_back,
             purse: None,
-            problems: Vec::new(),
             steering: None,
         }
     }
@@ -105,9 +107,10 @@ impl Pods {
         self.all().find(|(_, pod)| pod.record().spec.name == name)
     }
 
+    /// Those that may yet be taken up.
     pub(super) fn waiting(&self) -> impl Iterator<Item = (PodId, &Record)> {
         self.all()
-            .filter(|(_, pod)| matches!(pod, Lifecycle::Waiting(_)))
+            .filter(|(_, pod)| matches!(pod, Lifecycle::Waiting(it) if it.spec.flaw.is_none()))
             .map(|(id, pod)| (id, pod.record()))
     }
 

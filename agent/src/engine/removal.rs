@@ -130,7 +130,11 @@ impl Engine {
         let (mut answer, mut problem) = (Answer::default(), None);
         for (pod, outcome) in last_seen.into_iter().zip(outcomes) {
             let name = &pod.spec.name;
-            let note = |error| problem = Some(format!("cannot free pod {name:?} yet: {error}"));
+            self.obstacles.remove(&pod.id);
+            let note = |error| {
+                problem = Some(format!("cannot free pod {name:?} yet: {error}"));
+                self.obstacles.insert(pod.id, error);
+            };
             let Ok(warnings) = outcome.map_err(note) else {
                 answer.not_yet_freed.push(name.clone());
                 continue;

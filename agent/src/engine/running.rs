@@ -155,6 +155,7 @@ impl Running {
 
     pub(super) fn view(&self, now: Monotonic, outside_cpu: Percent) -> PodView {
         let failures = self.health.failures(now).chain(self.is_starved.then_some(Problem::Starved));
+        let debt = self.pod.is_deep_in_debt().then_some(Problem::Debt);
         PodView {
             id: self.id,
             spec: self.record.spec.clone(),
@@ -162,7 +163,7 @@ impl Running {
             age: self.age,
             held_back: self.record.account.held_back + self.pod.held_back(),
             purse: None,
-            problems: failures.chain(self.gpus.problems.iter().cloned()).collect(),
+            problems: failures.chain(self.gpus.problems.iter().cloned()).chain(debt).collect(),
             steering: Some(Steering {
                 mode: self.pod.mode(),
                 resources: self.meters.iter().cloned().zip(self.pod.lanes().to_vec()).collect(),

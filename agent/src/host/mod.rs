@@ -3,9 +3,11 @@
 pub(crate) mod cgroup;
 pub(crate) mod gpu;
 pub(crate) mod guard;
+pub(crate) mod held;
 pub(crate) mod ledger;
 pub(crate) mod load;
 pub(crate) mod pod;
+pub(crate) mod scratch;
 pub(crate) mod state;
 pub(crate) mod users;
 

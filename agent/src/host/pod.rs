@@ -30,9 +30,11 @@ impl Opener<'_> {
     pub(crate) fn open(&self, opening: &Opening) -> Result<(PodFiles, Found)> {
         let cgroup = &opening.spec.cgroup;
         let cpu = self.open_cpu(opening)?;
+        // Ration never lifts a limit but to give a cgroup its own, so beside none a note is out of date.
+        let noted = cgroup::note::read(cgroup).filter(|_| cpu.held().quota_us.is_some());
         let mut found = Found {
             identity: cpu.identity()?,
-            limit: cpu.held(),
+            limit: noted.unwrap_or(cpu.held()),
             weight: cgroup::weight(cgroup).ok(),
             can_idle: cgroup::can_idle(cgroup),
             cpu: cpu.totals()?,
@@ -93,6 +95,9 @@ impl Opener<'_> {
         match self.open(&Opening { spec, identity: Some(identity), is_new: false, resting_gpu }) {
             Ok((files, found)) => {
                 record.resume_weight(found.weight, earned_weight);
+                if let Some(hold) = record.hold.as_mut().filter(|_| record.spec.flaw.is_some()) {
+                    hold.original = cgroup::note::read(&record.spec.cgroup).or(hold.original);
+                }
                 Ok((found.identity == identity).then_some(files))
             }
             Err(error) if error.is_not_found() => Ok(None),
@@ -117,6 +122,10 @@ impl PodFiles {
             }
             Op::SetGpu(id, limit) => {
                 Outcome::Wrote(Part::GpuWrite, self.gpu.as_mut()?.set_limit(&id, limit))
+            }
+            Op::NoteOwn(own) => {
+                cgroup::note::write(self.cpu.cgroup(), own);
+                return None;
             }
             Op::SetRooms(rooms) => {
                 self.gpu.as_mut()?.set_rooms(rooms);
@@ -155,9 +164,11 @@ impl PodFiles {
             }
             outcome => outcomes.extend(outcome),
         }
-        // A weight is written by its path, which may lead to a later cgroup.
-        if let Some(weights) = record.owed_weight().filter(|_| self.cpu.totals().is_ok()) {
-            outcomes.push(cgroup::swap_weight(self.cpu.cgroup(), weights).map(drop));
+        // These go by the path, which may lead to a later cgroup.
+        if hold.original.is_some() && cgroup::identity(self.cpu.cgroup()) == Some(hold.identity) {
+            cgroup::note::remove(self.cpu.cgroup());
+            let swap = |weights| cgroup::swap_weight(self.cpu.cgroup(), weights).map(drop);
+            outcomes.extend(record.owed_weight().map(swap));
         }
         if let Some(source) = record.spec.gpu.as_ref().filter(|_| hold.original.is_some()) {
             let unopened = || gpu::write_once(source, Percent::WHOLE);
@@ -181,6 +192,7 @@ impl PodFiles {
 /// should know about that, or fails if the pod still has Ration's limit and must not be forgotten.
 pub(crate) fn release(files: Option<PodFiles>, record: &Record) -> Result<Vec<String>> {
     let warnings = files.map(|files| files.undo(record)).transpose()?;
+    record.spec.created().into_iter().for_each(|it| cgroup::sweep::remains(&it.cgroup));
     record.spec.shim().into_iter().for_each(gpu::clear_shim);
     Ok(warnings.unwrap_or_default())
 }

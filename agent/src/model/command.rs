@@ -104,6 +104,8 @@ pub(crate) enum Notice {
     Alive(BTreeSet<String>),
     /// What the Node object says, if it is known, and whether NVIDIA's plugin listens.
     Node(Option<NodeFacts>, bool),
+    /// The state file is gone, or its disk looks as if it would take no change.
+    StateInDoubt,
     Gpus(Vec<Device>),
     Outsiders(Vec<Outsider>),
     /// Sets or clears one of the things that keep the agent from being ready, by its subject.

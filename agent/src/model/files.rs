@@ -38,6 +38,7 @@ impl Opening {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Found {
     pub(crate) identity: u64,
+    /// The limit that it has, or if that is one of Ration's, the one that it had before.
     pub(crate) limit: Bandwidth,
     pub(crate) weight: Option<u64>,
     /// Whether the kernel has an idle class.
@@ -75,6 +76,8 @@ pub(crate) enum Op {
     /// This is also the heartbeat of the pod's shims.
     ReadGpus,
     ReadBack(ReadBack),
+    /// Leaves a note of the pod's own limit on its cgroup, in case all stored state is lost.
+    NoteOwn(Bandwidth),
     SetCpu(Bandwidth),
     /// Gives the pod its own limit back.
     RestoreCpu(Bandwidth),

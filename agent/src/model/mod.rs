@@ -36,5 +36,5 @@ pub(crate) use record::{
     Account, Entry, Hold, Marks, NodeFacts, Record, State, Statement, Usage, Weights,
 };
 pub(crate) use snapshot::{PodView, Snapshot, Steering, Writes};
-pub(crate) use spec::{KubernetesPod, Origin, PodId, Spec, check_name, check_pod_name};
+pub(crate) use spec::{Flaw, KubernetesPod, Origin, PodId, Spec, check_name, check_pod_name};
 pub(crate) use time::{Monotonic, nanos};

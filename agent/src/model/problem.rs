@@ -12,6 +12,13 @@ pub(crate) enum Problem {
          first. It is charged only for what it gets. Set resources.requests.cpu to about what it uses."
     )]
     Starved,
+    /// What is stored of it cannot be used.
+    #[error("{0}")]
+    Unusable(String),
+    #[error(
+        "it is in debt, for use that Ration could not limit, and has lower limits until that is repaid"
+    )]
+    Debt,
     #[error("{0}")]
     Bypass(Bypass),
     #[error("a process has a shim that this agent cannot talk to: restart the pod")]

@@ -168,9 +168,13 @@ impl Statement {
 impl State {
     /// Cgroups, counters and the monotonic clock mean nothing after a reboot.
     pub(crate) fn reboot(&mut self, now: Monotonic) {
+        self.pods.retain(|pod| pod.spec.flaw.is_none() || pod.spec.is_unit() || pod.spec.is_lost());
         for record in self.pods.iter_mut().chain(&mut self.leaving) {
             record.lapse();
             record.account.at = now;
+            if let Some(flaw) = &mut Arc::make_mut(&mut record.spec).flaw {
+                flaw.text = None;
+            }
         }
     }
 

@@ -31,6 +31,15 @@ pub(crate) struct Spec {
     pub(crate) member: Option<Member>,
     pub(crate) booking: Booking,
     pub(crate) changes: Changes,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+/// Why a stored pod cannot be steered. Its spec has only what could be saved of it, for its removal.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Flaw {
+    pub(crate) why: String,
+    /// Its record as it was found, which is stored again as it is. With none, its cgroup is not known.
+    pub(crate) text: Option<String>,
 }
 
 /// Whose the cgroup is.
@@ -62,8 +71,21 @@ pub(crate) struct KubernetesPod {
 impl Spec {
     pub(crate) fn new(name: &str, terms: Terms, cgroup: Cgroup, origin: Origin) -> Self {
         let name = name.to_owned();
-        let (reserved, paused, gpu, job, member, booking, changes) = Default::default();
-        Self { name, terms, reserved, paused, cgroup, origin, gpu, job, member, booking, changes }
+        let (reserved, paused, gpu, job, member, booking, changes, flaw) = Default::default();
+        Self {
+            name,
+            terms,
+            reserved,
+            paused,
+            cgroup,
+            origin,
+            gpu,
+            job,
+            member,
+            booking,
+            changes,
+            flaw,
+        }
     }
 
     /// The namespace, which is empty outside Kubernetes, and the name within it.
@@ -99,6 +121,11 @@ impl Spec {
 
     pub(crate) fn shim(&self) -> Option<&ShimSource> {
         if let Some(GpuSource::Shim(shim)) = &self.gpu { Some(shim) } else { None }
+    }
+
+    /// Whether nothing is known of it but its name.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.flaw.as_ref().is_some_and(|flaw| flaw.text.is_none())
     }
 
     pub(crate) fn is_unit(&self) -> bool {

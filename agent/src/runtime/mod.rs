@@ -16,11 +16,11 @@ use self::steering::Steering;
 use self::worker::Worker;
 use crate::config::Config;
 use crate::engine::Engine;
-use crate::host::gpu::Gpus;
+use crate::host::gpu::{Gpus, sweep_shims};
 use crate::host::guard::{Guard, Placement};
 use crate::host::ledger::Ledger;
-use crate::host::now;
 use crate::host::state::Store;
+use crate::host::{cgroup, now};
 use crate::model::{Command, ErrorKind, Result, State};
 
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -31,7 +31,13 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 /// Starts steering, and returns once the pods in `store` have been taken up.
 pub(crate) fn start(config: Config, store: Store) -> Result<Handle> {
     let state = store.load(now())?;
-    resume(config, state, Some(store))
+    let sweeps = !config.observe && !config.kubernetes.enabled;
+    if sweeps {
+        let shims = state.pods.iter().chain(&state.leaving).filter_map(|pod| pod.spec.shim());
+        sweep_shims(&config.shim_dir(), &Vec::from_iter(shims.map(|shim| &*shim.dir)));
+    }
+    // The stored pods' cgroups are claimed by now.
+    resume(config, state, Some(store)).inspect(|_| _ = sweeps.then(cgroup::sweep::everywhere))
 }
 
 /// The same for the pods of `state`. With no store, nothing is stored and there is no ledger.
@@ -65,6 +71,7 @@ pub(crate) fn resume(mut config: Config, state: State, store: Option<Store>) -> 
         ledger,
         gpus: gpus.clone(),
         enforces: !config.observe,
+        shim_dir: config.shim_dir(),
         inbox: inbox.clone(),
     };
     let problems = inbox.clone();

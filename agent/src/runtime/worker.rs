@@ -1,18 +1,18 @@
 //! Carrying out errands.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 
 use super::message::{Files, Message, Relayed, Task};
 use crate::engine::{Errand, Input};
-use crate::host::gpu::{Gpus, link_aliases};
+use crate::host::gpu::{Gpus, install_library, is_in_place, link_aliases};
 use crate::host::guard::Guard;
 use crate::host::ledger::{JobRow, Ledger};
 use crate::host::pod::{Opener, release};
 use crate::host::state::Store;
 use crate::host::{cgroup, now, unix_time};
-use crate::model::{LEDGER_PROBLEM, Notice, Remains, Spec};
+use crate::model::{ErrorKind, LEDGER_PROBLEM, Notice, PodId, Remains, Spec};
 
 /// Keeps the guard informed, and passes each task on once the guard has heard all before it.
 pub(super) fn relay(
@@ -45,6 +45,7 @@ pub(super) struct Worker {
     pub(super) ledger: Option<Ledger>,
     pub(super) gpus: Arc<Gpus>,
     pub(super) enforces: bool,
+    pub(super) shim_dir: PathBuf,
     pub(super) inbox: Sender<Message>,
 }
 
@@ -53,6 +54,28 @@ impl Worker {
         for task in tasks {
             let _ = self.carry_out(task).map(|message| self.inbox.send(message));
         }
+    }
+
+    /// Puts back what has been deleted, or has the engine do so.
+    fn mend(&mut self, pods: &[(PodId, Arc<Spec>)]) {
+        let tell = |input| drop(self.inbox.send(Message::Input(input)));
+        if self.store.as_ref().is_some_and(|store| !store.looks_well()) {
+            tell(Input::Notice(Notice::StateInDoubt));
+        }
+        if let Some(Err(error)) = self.ledger.as_mut().map(Ledger::mend) {
+            tell(Input::Notice(Notice::Problem(LEDGER_PROBLEM, Some(error.to_string()))));
+        }
+        let shims = pods.iter().filter_map(|(id, spec)| Some((*id, spec.shim()?)));
+        let lost =
+            Vec::from_iter(shims.clone().filter(|(_, shim)| self.enforces && !is_in_place(shim)));
+        if !lost.is_empty() {
+            let _ = install_library(&self.shim_dir);
+        }
+        for (id, shim) in lost {
+            let gone = format!("{} has been deleted", shim.dir.display());
+            tell(Input::GpuOpened(id, Err(ErrorKind::Failed.because(gone))));
+        }
+        shims.for_each(|(_, shim)| link_aliases(shim));
     }
 
     fn carry_out(&mut self, Task { errand, mut files, asker }: Task) -> Option<Message> {
@@ -80,7 +103,7 @@ impl Worker {
                 Message::Input(Input::Released(outcomes.collect()))
             }
             Errand::Store(state) => Message::Input(Input::Stored(
-                self.store.as_ref().map_or(Ok(()), |it| it.save(state)),
+                self.store.as_mut().map_or(Ok(()), |it| it.save(state)),
             )),
             Errand::Enter(entries) => {
                 let time = (now(), unix_time());
@@ -90,7 +113,7 @@ impl Worker {
                 Message::Input(Input::Notice(Notice::Problem(LEDGER_PROBLEM, problem)))
             }
             Errand::Tend(pods) => {
-                pods.iter().filter_map(|(_, spec)| spec.shim()).for_each(link_aliases);
+                self.mend(&pods);
                 let commands = pods.iter().filter_map(|(id, spec)| Some((*id, remains(spec)?)));
                 Message::Input(Input::Tended(commands.collect()))
             }

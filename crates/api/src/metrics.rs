@@ -43,16 +43,17 @@ const GPU: [Metric<Gpu>; 4] = [
 ];
 
 #[rustfmt::skip]
-const ACCOUNT: [Metric<Account>; 2] = [
+const ACCOUNT: [Metric<Account>; 3] = [
     ("account_tokens", "The account's income per second.", |account| Some(account.tokens)),
     ("account_queue_tokens", "Its saved tokens, or a debt if negative.", |account| Some(account.queue_tokens)),
+    ("account_forgiven_tokens_total", "Charges that would have made its debt more than one bank.", |account| Some(account.forgiven_tokens)),
 ];
 
 const POD_INFO: [Metric<Pod>; 1] =
     [("pod_owner", "1, with the pod's owner and account.", |_| Some(1.0))];
 
 #[rustfmt::skip]
-const POD: [Metric<Pod>; 15] = [
+const POD: [Metric<Pod>; 16] = [
     ("pod_reservation_tokens", "The pod's income per second.", |pod| Some(pod.reservation)),
     ("pod_queue_tokens", "Saved tokens, or a debt if negative.", |pod| Some(pod.queue_tokens)),
     ("pod_bank_tokens", "The most that the queue can hold.", |pod| Some(pod.bank_tokens)),
@@ -60,6 +61,7 @@ const POD: [Metric<Pod>; 15] = [
     ("pod_paid_tokens_total", "Charges: for use, or under the static and kuscale policies for limits.", |pod| Some(pod.paid_tokens)),
     ("pod_used_tokens_total", "The price of what was really used.", |pod| Some(pod.used_tokens)),
     ("pod_borrowed_tokens_total", "The part of that which was borrowed, and not charged.", |pod| Some(pod.borrowed_tokens)),
+    ("pod_forgiven_tokens_total", "Charges that would have made its debt more than one bank.", |pod| Some(pod.forgiven_tokens)),
     ("pod_held_back_seconds_total", "Time for which limits have held the pod back.", |pod| Some(pod.held_back_seconds)),
     ("pod_cpu_limit_cores", "The CPU limit. An open one is the cores that the node gives out.", |pod| Some(pod.cpu.as_ref()?.limit_percent / 100.0)),
     ("pod_cpu_demand_cores", "Estimated use of CPU with no limit.", |pod| Some(pod.cpu.as_ref()?.demand_percent / 100.0)),

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::client::{Need, Server};
 use crate::options::Filter;
-use crate::output::{amount, complain, gibibytes, or_dash, table};
+use crate::output::{amount, complain, gibibytes, or_dash, say, table};
 
 #[derive(clap::Subcommand)]
 pub enum What {
@@ -185,6 +185,7 @@ pub fn state(pod: &Pod) -> String {
         (pod.stale, "stale"),
         (pod.starved, "starved"),
         (pod.shim_bypassed, "bypass"),
+        (!pod.problems.is_empty() && pod.cpu.iter().any(|cpu| cpu.reason == "debt"), "debt"),
         (!pod.problems.is_empty(), "problem"),
         (pod.cpu.iter().chain(&pod.gpus).any(|one| one.reason == "borrowed"), "borrowing"),
     ];
@@ -207,7 +208,14 @@ pub fn run(what: What, server: &Server) -> Result<()> {
     let client = server.connect(Need::Read)?;
     let (name, output, watch, filter) = match what {
         What::Nodes { output } => {
-            return show(&client.nodes()?, output, NODE, WIDE_NODE, "no node has reported");
+            let nodes = client.nodes()?;
+            show(&nodes, output, NODE, WIDE_NODE, "no node has reported")?;
+            for node in nodes.iter().filter(|_| matches!(output, Format::Table | Format::Wide)) {
+                node.problems
+                    .iter()
+                    .try_for_each(|why| say(format!("{} is unready: {why}", node.name)))?;
+            }
+            return Ok(());
         }
         What::Accounts { output } => {
             let mut accounts =

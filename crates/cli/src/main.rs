@@ -13,6 +13,7 @@ mod manage;
 mod options;
 mod output;
 mod place;
+mod replace;
 mod replay;
 mod run;
 mod sheet;
@@ -87,8 +88,6 @@ enum Command {
     Config(daemon::ConfigCommand),
     /// Print completions for a shell
     Completion { shell: clap_complete::Shell },
-    #[command(name = run::launcher::COMMAND, hide = true)]
-    Launch(run::launcher::Args),
     #[command(name = run::steerer::HEIR_COMMAND, hide = true)]
     Inherit { scratch: std::path::PathBuf },
     #[command(name = demo::workload::COMMAND, hide = true)]
@@ -126,7 +125,6 @@ fn definition() -> clap::Command {
 fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return Ok(run::run(args, server)),
-        Command::Launch(args) => return Ok(run::launcher::become_command(&args)),
         Command::Doctor => return doctor::run(server),
         Command::Inherit { scratch } => run::steerer::inherit(&scratch)?,
         Command::Login(args) => login::run(&args, server)?,
@@ -161,6 +159,10 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
+    // Each `ration run` starts one, so it does not wait for the flags' definitions to be built.
+    if std::env::args_os().nth(1).is_some_and(|word| word == run::witness::COMMAND) {
+        return run::witness::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let cli = match definition().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         // A wrong value needs its one line, and no usage.
@@ -172,11 +174,7 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     dispatch(cli.command, &cli.server).unwrap_or_else(|error| {
-        // A reader such as `head` that has seen enough is no failure.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if output::is_broken_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         output::complain(format!("{error:#}"));

@@ -9,7 +9,7 @@ use ration_proto::v1::{self, add_pod_request::Target};
 
 use crate::client::{Need, Server};
 use crate::options::{Filing, GpuArgs, PodName, TermsArgs, absolute};
-use crate::output::{say, warn};
+use crate::output::{complain, say, warn};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true))]
@@ -125,11 +125,19 @@ pub fn remove(args: RemoveArgs, server: &Server) -> Result<()> {
         }
     };
     warn(&response.warnings);
+    if !args.all && !response.lost.is_empty() {
+        complain("warning: its record was lost, so no cgroup has been given its own limits back");
+    }
     response.pods.iter().try_for_each(|pod| say(format!("{} removed", pod.full_name())))?;
     ensure!(
         response.not_yet_freed.is_empty(),
         "{} cannot be freed at present; the agent goes on trying",
         response.not_yet_freed.join(", ")
+    );
+    ensure!(
+        !args.all || response.lost.is_empty(),
+        "the records of {} were lost, so some cgroup may still have a limit of Ration's: `ration add` and `ration remove` it",
+        response.lost.join(", ")
     );
     if response.pods.is_empty() {
         say("no pods to remove")?;

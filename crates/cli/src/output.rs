@@ -4,6 +4,11 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
+/// A reader such as `head` that has seen enough is no failure.
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// The last second that RFC 3339 can write.
 const YEAR_9999: f64 = 253_402_300_799.0;
 

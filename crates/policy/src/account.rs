@@ -8,6 +8,14 @@ use crate::units::{Percent, PercentSeconds, Price, Seconds, TokenRate, Tokens};
 /// The most use above the limit that is set against later unused limit.
 const MOST_PAID_AHEAD: PercentSeconds = PercentSeconds(100.0);
 
+/// A debt may reach the income of this long however small the bank is, so that an enforcer's overshoot is repaid.
+const LEAST_CREDIT: Seconds = Seconds(1.0);
+
+/// The part of a `queue`'s debt that is more than one `bank`.
+pub(crate) fn excess_debt(queue: Tokens, bank: Tokens, income: TokenRate) -> Tokens {
+    (-queue - bank.max(income * LEAST_CREDIT)).max(Tokens::ZERO)
+}
+
 /// Balances and running totals.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Ledger {
@@ -23,6 +31,8 @@ pub struct Ledger {
     pub borrowed: Tokens,
     /// Savings that a smaller bank has no room for. They come back as it grows.
     pub withheld: Tokens,
+    /// The charges that would have made its debt more than one bank.
+    pub forgiven: Tokens,
 }
 
 /// What happened on one resource since it was last charged for.
@@ -110,7 +120,7 @@ pub(crate) struct Account {
 
 impl Account {
     /// Savings above the new bank are withheld, but for those that may have been spent since the pod
-    /// was read. A debt stays.
+    /// was read. A debt stays, up to that bank.
     pub(crate) fn set_terms(&mut self, terms: &Terms) {
         let growth = terms.bank_tokens() - std::mem::replace(&mut self.bank, terms.bank_tokens());
         (self.income, self.pays_for_use) = (terms.reservation.rate(), terms.pays_for_use());
@@ -119,6 +129,13 @@ impl Account {
         let kept = (*queue + back).min(self.bank + self.unread.most_spent);
         *withheld += (*queue - kept).max(Tokens::ZERO) - back;
         *queue = kept;
+        self.forgive();
+    }
+
+    fn forgive(&mut self) {
+        let excess = excess_debt(self.ledger.queue, self.bank, self.income);
+        self.ledger.queue += excess;
+        self.ledger.forgiven += excess;
     }
 
     /// Replaces the income and the queue with a part of another's.
@@ -132,6 +149,7 @@ impl Account {
 
     pub(crate) fn set_ledger(&mut self, ledger: Ledger) {
         self.ledger = Ledger { queue: ledger.queue.min(self.bank), ..ledger };
+        self.forgive();
     }
 
     pub(crate) fn ledger(&self) -> Ledger {
@@ -188,6 +206,7 @@ impl Account {
         self.settle(unread.kept, earlier);
         self.settle(self.income * tick, paid - earlier);
         self.ledger.used += used;
+        self.forgive();
         Charge { used, paid, free_part: if free > Tokens::ZERO { free / lent } else { 0.0 } }
     }
 

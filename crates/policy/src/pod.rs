@@ -143,7 +143,7 @@ impl Pod {
         self.lanes[CPU_LANE].gauge.starved = starved;
     }
 
-    /// Changes the terms. Savings above the new bank are withheld until it grows again; a debt stays.
+    /// Changes the terms. Savings above the new bank are withheld until it grows again.
     pub fn set_terms(&mut self, terms: Terms) -> Result<(), InvalidTerms> {
         terms.check()?;
         if !policies::is_same(&self.terms, &terms) {

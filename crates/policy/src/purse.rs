@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::account::excess_debt;
 use crate::membership::PurseId;
 use crate::pod::{Part, Pod};
 use crate::units::{Percent, TokenRate, Tokens};
@@ -23,6 +24,16 @@ pub struct Purse {
     pub bank: Tokens,
     /// Saved tokens, or a debt if negative.
     pub queue: Tokens,
+    /// The charges that would have made its debt more than one bank.
+    pub forgiven: Tokens,
+}
+
+impl Purse {
+    /// With the `queue`, as far as the bank allows savings or a debt.
+    fn holding(self, queue: Tokens) -> Self {
+        let excess = excess_debt(queue, self.bank, self.income);
+        Self { queue: queue.min(self.bank) + excess, forgiven: self.forgiven + excess, ..self }
+    }
 }
 
 /// A purse's pods, added up.
@@ -67,7 +78,7 @@ impl Purses {
 
     pub(crate) fn set(&mut self, id: PurseId, purse: Purse) {
         self.0.resize(self.0.len().max(id.0 + 1), Entry::default());
-        self.0[id.0].purse = Purse { queue: purse.queue.min(purse.bank), ..purse };
+        self.0[id.0].purse = purse.holding(purse.queue);
     }
 
     fn of(&mut self, pod: &Pod) -> Option<&mut Entry> {
@@ -91,7 +102,7 @@ impl Purses {
         for Entry { purse, census, .. } in &mut self.0 {
             let (spent, away) = std::mem::take(&mut census.absence);
             let earned = purse.income * elapsed + spent.min(purse.income * away);
-            purse.queue = (purse.queue + earned).min(purse.bank);
+            *purse = purse.holding(purse.queue + earned);
         }
     }
 

@@ -19,7 +19,7 @@ fn borrower(tokens: f64) -> Terms {
 
 fn purse(tokens: f64, saved_seconds: f64) -> Purse {
     let (income, bank) = (TokenRate(tokens), Tokens(3600.0 * tokens));
-    Purse { income, bank, queue: Tokens(saved_seconds * tokens) }
+    Purse { income, bank, queue: Tokens(saved_seconds * tokens), forgiven: Tokens::ZERO }
 }
 
 fn member(purse: usize) -> Membership {
@@ -92,8 +92,14 @@ fn a_purses_debt_outlives_its_pod_and_leaves_a_login_its_shell() {
         world.host.add(Tenant::new(work, terms(60.0)).with_membership(membership)).unwrap();
     }
     (0..50).for_each(|_| world.host.tick());
-    assert_near(world.limit(1, 0), 1.0, 1e-6);
+    assert_near(world.limit(1, 0), 15.0, 1e-6);
     assert_near(world.limit(2, 0), 30.0, 1e-6);
+
+    let owed = -world.host.node().purse(PurseId(0)).unwrap().queue.0;
+    world.change(1, |pod| pod.bill_absence(Duration::ZERO, [(0, Duration::from_secs(100))]));
+    let Purse { queue, forgiven, .. } = world.host.node().purse(PurseId(0)).unwrap();
+    assert_near(queue.0, -3600.0, 1e-6);
+    assert_near(forgiven.0, owed + 10_000.0 - 3600.0, 1e-6);
 }
 
 #[test]

@@ -1,4 +1,6 @@
-//! The GPU shim and its test driver, optimised, as bytes for the binary to carry.
+//! The GPU shim, its entry and its test driver, optimised, as bytes for the binary to carry.
+
+pub mod entry;
 
 /// `libgemini_shim.so`. Set `RATION_SHIM` to a path when building, to carry that file instead.
 pub static SHIM: &[u8] = include_bytes!(env!("EMBED_SHIM"));

@@ -41,6 +41,8 @@ allow:
   bank: ""
   # defaults.borrow allows this too.
   borrow: false
+  # For how long a pod with `ration.dev/borrow: until-ready` may borrow while it starts. "0s" forbids it.
+  untilReady: 5m
 
 shim:
   # Make CUDA sleep, not spin, while it waits for the GPU.

@@ -152,7 +152,7 @@ fn a_login_is_covered_by_the_profile_script() {
     wait_for(5.0, "the account", || sh("ration get accounts").succeeds().contains("admin"));
     let login = "systemd-run -q --scope --unit session-1 sh -c '. /etc/profile.d/ration.sh; echo $LD_PRELOAD; ration get pods'";
     let said = sh(login).succeeds();
-    assert!(said.contains("libgemini_shim.so") && said.contains("login-"), "{said}");
+    assert!(said.contains("libgemini_shim") && said.contains("login-"), "{said}");
     sh(": >/etc/ration/agent.toml; systemctl reload ration-agent").succeeds();
 }
 

@@ -67,25 +67,31 @@ fn the_shim_is_preloaded_unless_declined_and_a_pod_with_no_cuda_call_pays_for_no
     assert!(printed.contains("libm.so.6") && printed.contains("Threads:\t1\n"), "{printed}");
     assert!(!String::from_utf8(output.stderr).unwrap().contains("GPU"));
     let library =
-        printed.split_whitespace().find(|word| word.ends_with("/libgemini_shim.so")).unwrap();
+        printed.split_whitespace().find(|word| word.ends_with("/libgemini_shim_entry.so")).unwrap();
+    assert!(!printed.contains("libgemini_shim.so") && !printed.contains("libgcc"), "{printed}");
     assert!(!Path::new(library).parent().unwrap().exists(), "the shim's directory was left behind");
-    assert!(!String::from_utf8(run("--no-shim").stdout).unwrap().contains("libgemini_shim"));
+    assert!(!String::from_utf8(run("--no-shim").stdout).unwrap().contains("libgemini"));
     ration("run --standalone --tokens 9 --no-shim --gpu-memory 1G -- true")
         .is_refused("needs the shim");
 }
 
 #[test]
-fn a_musl_program_runs_without_the_shim() {
+fn a_program_that_a_musl_launcher_starts_with_its_own_library_path_is_limited() {
     if !have_root() || !have_programs(&["musl-gcc"]) {
         return;
     }
-    let dir = public_dir();
-    fs::write(dir.path().join("a.c"), "int main(void) { return 42; }").unwrap();
-    Command::new("musl-gcc").arg("a.c").current_dir(&dir).succeeds();
-    let output =
-        ration("run --standalone --tokens 100 -- ./a.out").current_dir(&dir).output().unwrap();
-    assert_eq!(output.status.code(), Some(42));
-    assert!(String::from_utf8(output.stderr).unwrap().contains("uses musl"));
+    let driver = Driver::install();
+    let source =
+        "#include <unistd.h>\nint main(int _, char **words) { execvp(words[1], words + 1); }";
+    fs::write(driver.dir().join("a.c"), source).unwrap();
+    Command::new("musl-gcc").arg("a.c").current_dir(driver.dir()).succeeds();
+    let flags = format!(
+        "--tokens 100 --gpu-memory 1GiB -- {0}/a.out env LD_LIBRARY_PATH={0}",
+        driver.dir().display()
+    );
+    let printed = driver.load(ration(&format!("run --standalone {flags}")), "info").succeeds();
+    let report: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(report["devices"][0]["memory_total"], 1 << 30);
 }
 
 #[test]
@@ -161,6 +167,35 @@ fn a_process_that_bypasses_the_shim_is_flagged_and_billed() {
     wait_for(5.0, "billing", || agent.number("cheat", "/gpus/0/usage_percent") > 60.0);
     wait_for(5.0, "a debt", || agent.number("cheat", "/queue_tokens") < -300.0);
     wait_for(3.0, "a warning", || agent.log().contains("bypasses the shim"));
+}
+
+#[test]
+fn the_debt_of_work_that_cannot_be_limited_is_bounded_shown_and_leaves_a_working_cpu() {
+    needs_root!();
+    let _cores = all_cores();
+    let (driver, mut group) = (Driver::install(), Group::create());
+    let agent = agent_with(&driver);
+    agent.add(&group, "svc --tokens 50 --bank 10s").succeeds();
+    group.adopt(
+        driver
+            .load(Command::new("env"), "queue --seconds 60 --kernel-us 20000")
+            .stdout(std::process::Stdio::null()),
+    );
+    wait_for(30.0, "the bound", || agent.number("svc", "/forgiven_tokens") > 200.0);
+    assert_within(agent.number("svc", "/queue_tokens"), -500.0..=-480.0);
+    assert_eq!((group.limit(), &agent.pod("svc")["cpu"]["reason"]), (12.5, &"debt".into()));
+    assert!(agent.ration("get pods").succeeds().contains("debt"));
+    let lead = || agent.ration("explain svc").succeeds().lines().next().unwrap().to_owned();
+    assert!(
+        lead().starts_with("svc is held back by a debt of") && lead().contains("once that stops")
+    );
+
+    group.stop_all();
+    wait_for(10.0, "half of its income", || {
+        group.limit() > 24.0 && lead().contains("repaid within")
+    });
+    agent.ration("reserve svc 200").succeeds();
+    assert!(group.limit() >= 50.0);
 }
 
 #[test]

@@ -21,7 +21,7 @@ for line in Path("/proc/self/maps").read_text().splitlines():
         break
 words = set(memoryview(ctypes.string_at(start, end - start)).cast("Q"))
 
-shim, driver = exports("libgemini_shim"), exports("libcuda.so")
+shim, driver = exports("libgemini_shim.so"), exports("libcuda.so")
 wrapped = [name for name, address in shim.items() if address in words]
 bypassed = [name for name in shim if name in driver and driver[name] in words]
 print(json.dumps({"wrapped": wrapped, "bypassed": bypassed}))

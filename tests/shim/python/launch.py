@@ -48,4 +48,5 @@ for _ in range(LAUNCHES - 1):
     launch()
 ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
 share = (LAUNCHES - 1) * NANOS / 1e9 / (time.monotonic() - start)
-print(json.dumps({"launches": LAUNCHES, "seen": ctypes.CDLL(None).gemini_shim_launches(), "share": share}))
+shim = ctypes.CDLL("libgemini_shim.so")
+print(json.dumps({"launches": LAUNCHES, "seen": shim.gemini_shim_launches(), "share": share}))

@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use fake_cuda::{Record, gpu_uuid};
 use ration_cores::{Cores, all_cores};
+use ration_shim_embed::entry;
 use ration_shim_protocol::{Broker, BrokerSettings, GpuReading, Gpus, PodChannel, PodSettings};
 use tempfile::TempDir;
 
@@ -65,6 +66,12 @@ impl Node {
             fs::write(dir.path().join(name), bytes).unwrap();
             fs::set_permissions(dir.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
         }
+        let entry_dir = dir.path().join(entry::DIR);
+        fs::create_dir(&entry_dir).unwrap();
+        entry::files()
+            .iter()
+            .for_each(|(name, bytes)| fs::write(entry_dir.join(name), bytes).unwrap());
+        entry::links().for_each(|(name, target)| symlink(target, entry_dir.join(name)).unwrap());
         let record = Record::open(&dir.path().join("gpus")).unwrap();
         Self {
             broker: Some(Broker::start(BrokerSettings::default()).unwrap()),
@@ -109,7 +116,7 @@ impl Node {
         let mut command = Command::new(program.as_ref());
         command.args(arguments.split_whitespace()).stdout(Stdio::piped());
         command
-            .env("LD_PRELOAD", self.path("libgemini_shim.so"))
+            .env("LD_PRELOAD", self.path(entry::DIR).join(entry::PRELOAD))
             .env("LD_LIBRARY_PATH", self.dir.path());
         command.env("FAKE_CUDA_DIR", self.path("gpus")).env("RATION_SHIM_DIR", self.path(pod));
         command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("NVIDIA_VISIBLE_DEVICES");

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use ration_proto::v1;
@@ -49,6 +50,14 @@ fn parse_row(line: &str) -> Option<Totals> {
     let time = Duration::try_from_secs_f64(time.parse().ok()?).ok();
     let counters = counters.split(',').map(|cell| cell.parse().ok().map(Duration::from_nanos));
     std::iter::once(time).chain(counters).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// Whether a file is a recording, or the start of one.
+pub(super) fn is_recording(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(HEADER.len() as u64).read_to_end(&mut start));
+    read.is_ok() && HEADER.as_bytes().starts_with(&start)
 }
 
 impl Recording {
@@ -110,16 +119,25 @@ impl Recording {
         let mut bytes = Vec::new();
         self.file.rewind()?;
         (&self.file).take(128 * MOST_ROWS as u64).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).split_inclusive('\n').filter_map(parse_row).collect())
+        let text = String::from_utf8_lossy(&bytes);
+        // A rewrite that was cut off leaves earlier rows after the last.
+        let mut latest = None;
+        let is_later = |row: &Totals| {
+            let before = latest;
+            latest = latest.max(Some(row[0]));
+            latest > before
+        };
+        Ok(text.split_inclusive('\n').filter_map(parse_row).filter(is_later).collect())
     }
 
     fn rewrite(&mut self, rows: &[Totals]) -> io::Result<()> {
         let text: String =
             std::iter::once(HEADER.to_owned()).chain(rows.iter().map(format_row)).collect();
         self.rows = rows.len();
-        self.file.set_len(0)?;
+        // Over the old rows, so that neither a kill nor a full disk leaves the file empty.
         self.file.rewind()?;
-        self.file.write_all(text.as_bytes())
+        self.file.write_all(text.as_bytes())?;
+        self.file.set_len(text.len() as u64)
     }
 }
 
@@ -148,6 +166,18 @@ mod tests {
         let thinned = rows_after(52_000, 0.125);
         assert_eq!((thinned[0], thinned.len()), (Totals::default(), 26_001));
         assert_eq!(rows_after(52_000, 2.0)[0][0], Duration::from_secs(50_000));
+    }
+
+    #[test]
+    fn a_rewrite_that_was_cut_off_loses_no_use() {
+        let mut file = tempfile::tempfile().unwrap();
+        write!(
+            file,
+            "{HEADER}0.000000,0,0,0,0\n4.000000,40,0,0,0\n0,20,0,0,0\n3.000000,30,0,0,0\n"
+        )
+        .unwrap();
+        let rows = Recording::resume(file).unwrap().read().unwrap();
+        assert_eq!(Vec::from_iter(rows.iter().map(|row| row[1].as_nanos())), [0, 40]);
     }
 
     #[test]

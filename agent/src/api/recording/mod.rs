@@ -13,6 +13,7 @@ use std::time::Duration;
 use ration_proto::v1;
 
 pub use self::file::Recording;
+use self::file::is_recording;
 use super::view;
 use crate::model::Result;
 use crate::runtime::{Handle, spawn};
@@ -82,10 +83,13 @@ impl Shelf {
         if !path.exists() {
             let files = fs::read_dir(&self.dir)?.flatten().map(|entry| entry.path());
             let files = files.filter(|file| file.extension().is_some_and(|ending| ending == "csv"));
+            let files = files.filter(|file| is_recording(file));
             let (here, mut gone): (Vec<_>, Vec<_>) = files.partition(is_here);
             let room = self.most_files.checked_sub(here.len() + 1).ok_or_else(full)?;
             gone.sort_by_cached_key(|file| file.metadata().and_then(|data| data.modified()).ok());
             gone.iter().rev().skip(room).try_for_each(fs::remove_file)?;
+        } else if !is_recording(path) {
+            return Err(io::Error::other(format!("{} is no recording", path.display())));
         }
         let mut options = File::options();
         options.read(true).write(true).create(true).custom_flags(libc::O_NOFOLLOW);
@@ -116,5 +120,10 @@ mod tests {
         assert_eq!(save(&["b", "c"]), (true, "team_b.csv team_c.csv".to_owned()));
         assert_eq!(save(&["a", "b", "c"]), (false, "team_b.csv team_c.csv".to_owned()));
         assert_eq!(save(&["a", "b"]), (true, "team_a.csv team_b.csv".to_owned()));
+
+        fs::write(dir.path().join("team_x.csv"), "someone's own").unwrap();
+        assert_eq!(save(&["d", "e"]), (true, "team_d.csv team_e.csv team_x.csv".to_owned()));
+        assert!(!save(&["x"]).0);
+        assert_eq!(fs::read(dir.path().join("team_x.csv")).unwrap(), b"someone's own");
     }
 }

@@ -93,7 +93,7 @@ impl Group {
                 let before = std::mem::replace(&mut self.gpu_limit, new.limit);
                 Outcome::Wrote(Part::GpuWrite, Ok(before != new.limit))
             }
-            Op::SetOpeningGpu(_) | Op::SetRooms(_) => return None,
+            Op::NoteOwn(_) | Op::SetOpeningGpu(_) | Op::SetRooms(_) => return None,
         })
     }
 

@@ -4,5 +4,6 @@ mod accounts;
 mod commands;
 mod crashes;
 mod group;
+mod readiness;
 mod steering;
 pub(crate) mod world;

@@ -155,6 +155,11 @@ impl World {
         self.engine.as_ref().unwrap().pod(name).ok()
     }
 
+    /// What keeps the node from being ready.
+    pub(crate) fn problems(&self) -> String {
+        self.engine.as_ref().unwrap().snapshot().problems.join("; ")
+    }
+
     pub(crate) fn start(&mut self) {
         let (config, gpus) = (self.config.clone(), self.gpus.clone());
         self.engine = Some(Engine::new(self.now, config, CORES, gpus, self.disk.clone()));

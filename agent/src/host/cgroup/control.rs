@@ -3,13 +3,15 @@
 use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ration_policy::Percent;
 
 use super::files::{self, ControlFile, CpuStat};
 use super::{ancestors, claim, enable_cpu, subtree};
 use crate::model::{Bandwidth, Cgroup, CpuTotals, ErrorKind, OnFile, Result};
+
+const REREAD: Duration = Duration::from_millis(1500);
 
 /// Every method fails with [`ErrorKind::NotFound`] once the cgroup has been removed.
 #[derive(Debug)]
@@ -21,7 +23,7 @@ pub(crate) struct CpuControl {
     quota: ControlFile,
     /// Whether `quota` is open for writing. The claim ends when that is closed.
     is_claimed: bool,
-    last: Cell<Option<CpuTotals>>,
+    last: Cell<Option<(CpuTotals, Instant)>>,
     /// What the kernel held when it was last read or written.
     held: Bandwidth,
 }
@@ -89,11 +91,13 @@ impl CpuControl {
         };
         let used = Duration::from_nanos(usage.read(files::number)?);
         // The kernel books throttled time as it lets a cgroup run again, so an idle one has none to read.
-        if let Some(last) = self.last.get().filter(|last| last.used == used) {
+        // But only that read shows that its cpu directory has gone, where cpuacct is apart.
+        let stands = |(last, at): &(CpuTotals, Instant)| last.used == used && at.elapsed() < REREAD;
+        if let Some((last, _)) = self.last.get().filter(stands) {
             return Ok(last);
         }
         let throttled = self.stat.read(|text| Some(CpuStat::parse(text).throttled))?;
-        self.last.set(Some(CpuTotals { used, throttled }));
+        self.last.set(Some((CpuTotals { used, throttled }, Instant::now())));
         Ok(CpuTotals { used, throttled })
     }
 

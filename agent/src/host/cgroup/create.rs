@@ -9,13 +9,10 @@ use ration_policy::Percent;
 
 use super::control::CpuControl;
 use super::mounts::Mounts;
-use super::{ancestors, claim, files, pids, pids_in, subtree};
+use super::sweep::{LOGIN_PREFIX, PREFIX};
+use super::{ancestors, claim, files, pids, pids_in, remove_dirs, sweep};
 use crate::model::{Bandwidth, Cgroup, Created, Error, ErrorKind, OnFile, Result};
 
-/// Followed by the pid of the process that waits for the command.
-const PREFIX: &str = "ration-run-";
-/// The same for a login's own process.
-const LOGIN_PREFIX: &str = "ration-login-";
 /// On v2, where the waiting process goes when the cgroup that it is in has to take children.
 const WAITING_ROOM: &str = "ration-supervisor";
 
@@ -90,7 +87,7 @@ fn make(Newcomer { pid, runner, beside, .. }: Newcomer, prefix: &str) -> Result<
             v2_parent(dir, &[pid, runner]).map_err(|why| with_remedy(why, &origin))?
         }
     };
-    sweep(&parent);
+    sweep::beside(&parent);
     let cgroup = parent.child(&name);
     // The kernel removes only an empty one, such as that agent may have left.
     if claim::is_managed(cgroup.dir(), parent.quota_file()) || remove_dirs(&cgroup).is_err() {
@@ -131,15 +128,6 @@ fn move_to(cgroup: &Cgroup, pid: u32) -> Result<()> {
         .try_for_each(|dir| files::write(dir, "cgroup.procs", &pid.to_string()))
 }
 
-fn remove_dirs(cgroup: &Cgroup) -> Result<()> {
-    let mut deepest_first =
-        cgroup.dirs().into_iter().flat_map(|dir| subtree(dir).into_iter().rev());
-    deepest_first.try_for_each(|dir| match fs::remove_dir(&dir).on("remove the cgroup", &dir) {
-        Err(error) if error.is_not_found() => Ok(()),
-        result => result,
-    })
-}
-
 /// Moves a cgroup's processes to `home` and removes it. They may fork or be exiting meanwhile.
 fn dissolve(cgroup: &Cgroup, home: &Cgroup) -> Result<()> {
     for _ in 0..50 {
@@ -150,18 +138,6 @@ fn dissolve(cgroup: &Cgroup, home: &Cgroup) -> Result<()> {
         std::thread::sleep(Duration::from_millis(10));
     }
     remove_dirs(cgroup)
-}
-
-/// Removes the empty cgroups that killed runs left in `parent`, on v1 perhaps in one hierarchy alone.
-fn sweep(parent: &Cgroup) {
-    for entry in parent.dirs().into_iter().flat_map(fs::read_dir).flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let Some(runner) = name.strip_prefix(PREFIX) else { continue };
-        let running = Path::new("/proc").join(runner).exists();
-        if !running && !claim::is_managed(parent.child(&name).dir(), parent.quota_file()) {
-            let _ = remove_dirs(&parent.child(&name));
-        }
-    }
 }
 
 /// On v2 a cgroup with processes cannot give its children a controller, unless it is the root. So

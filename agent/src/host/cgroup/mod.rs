@@ -6,7 +6,9 @@ mod create;
 mod files;
 mod memory;
 mod mounts;
+pub(super) mod note;
 mod pods;
+pub(crate) mod sweep;
 mod threads;
 
 use std::fs;
@@ -22,7 +24,7 @@ pub use mounts::describe_cgroups;
 pub(crate) use pods::PodCgroups;
 pub(crate) use threads::{Thread, threads};
 
-use crate::model::{Cgroup, IDLE_WEIGHT, Result};
+use crate::model::{Cgroup, IDLE_WEIGHT, OnFile, Result};
 
 const IDLE_FILE: &str = "cpu.idle";
 
@@ -64,7 +66,11 @@ impl Cgroup {
 
 /// The processes in the cgroup and below it.
 pub(crate) fn pids(cgroup: &Cgroup) -> Vec<u32> {
-    subtree(cgroup.dir()).iter().flat_map(|dir| pids_in(dir)).collect()
+    pids_below(cgroup.dir())
+}
+
+pub(super) fn pids_below(dir: &Path) -> Vec<u32> {
+    subtree(dir).iter().flat_map(|dir| pids_in(dir)).collect()
 }
 
 /// As [`CpuControl::identity`], for a cgroup that cannot be opened yet.
@@ -116,6 +122,15 @@ pub(super) fn swap_weight(cgroup: &Cgroup, [old, new]: [u64; 2]) -> Result<u64> 
         write(IDLE_FILE, "0")?;
     }
     write(cgroup.weight_file(), &new.to_string()).map(|()| new)
+}
+
+fn remove_dirs(cgroup: &Cgroup) -> Result<()> {
+    let mut deepest_first =
+        cgroup.dirs().into_iter().flat_map(|dir| subtree(dir).into_iter().rev());
+    deepest_first.try_for_each(|dir| match fs::remove_dir(&dir).on("remove the cgroup", &dir) {
+        Err(error) if error.is_not_found() => Ok(()),
+        result => result,
+    })
 }
 
 fn pids_in(dir: &Path) -> Vec<u32> {

@@ -95,6 +95,12 @@ impl Mounts {
         self.of(self.cpu_hierarchy()).map(|mount| mount.point.as_path())
     }
 
+    /// Every mount of a hierarchy in which Ration makes cgroups.
+    pub(super) fn all_points(&self) -> impl Iterator<Item = &Path> {
+        let cpuacct = self.of(Hierarchy::Cpuacct).map(|mount| mount.point.as_path());
+        self.cpu_points().chain(cpuacct.filter(|it| self.cpu_points().all(|cpu| cpu != *it)))
+    }
+
     /// The directory of the cgroup at `path`, through the mount that shows the most.
     fn dir(&self, hierarchy: Hierarchy, path: &Path) -> Option<PathBuf> {
         // In a cgroup namespace, paths outside it start with `..`, and only a host's mount shows those.

@@ -19,8 +19,11 @@ pub(super) use nvml::Watch;
 pub use nvml::describe_gpus;
 use ration_policy::Percent;
 use ration_shim_protocol::{Broker, BrokerSettings};
-pub(crate) use shim_files::{LIBRARY, clear_shim, install_library, link_aliases, make_public_dir};
-pub use shim_files::{install_file, loadable_temp_dir};
+pub use shim_files::install_file;
+pub(crate) use shim_files::{
+    LIBRARY, clear_shim, install_library, is_in_place, is_loadable, link_aliases, make_public_dir,
+    preload_in, sweep_shims,
+};
 
 use self::files::{ClientDir, FileBackend};
 use self::gemini::{GeminiBackend, GeminiFiles, Usage};

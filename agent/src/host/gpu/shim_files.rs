@@ -2,17 +2,19 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
+use ration_shim_embed::entry;
 use ration_shim_protocol::{SOCKET_FILE, TERMS_FILE};
-use tempfile::TempDir;
 
 use crate::model::{ErrorKind, OnFile, Result, ShimSource};
 
 /// The shim's file name.
 pub(crate) const LIBRARY: &str = "libgemini_shim.so";
+const DRAFT: &str = ".ration-draft";
 
 fn inode(path: &Path) -> Option<u64> {
     fs::symlink_metadata(path).ok().map(|about| about.ino())
@@ -30,6 +32,11 @@ pub(crate) fn link_aliases(shim: &ShimSource) {
             let _ = fs::hard_link(own, &draft).and_then(|()| fs::rename(draft, link));
         }
     }
+}
+
+/// Whether the pod's directory still has its socket.
+pub(crate) fn is_in_place(shim: &ShimSource) -> bool {
+    shim.dir.join(SOCKET_FILE).exists()
 }
 
 /// Empties the aliases, but for any that has been handed to another pod since.
@@ -51,32 +58,37 @@ pub(crate) fn clear_shim(shim: &ShimSource) {
     let _ = fs::remove_dir_all(&shim.dir);
 }
 
-fn allows_libraries(dir: &Path) -> bool {
-    statvfs(dir).is_ok_and(|about| !about.flags().contains(FsFlags::ST_NOEXEC))
+/// Removes the directories of commands and logins that are not `known`, and that no other agent serves, and any
+/// file that was cut off while it was written.
+pub(crate) fn sweep_shims(dir: &Path, known: &[&Path]) {
+    let places = [dir.to_owned(), dir.join(entry::DIR)];
+    for path in places.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let pid =
+            ["run-", "login-"].iter().find_map(|it| name.strip_prefix(it)?.parse::<u32>().ok());
+        if name.starts_with(DRAFT) {
+            let _ = fs::remove_file(&path);
+        } else if pid.is_some() && !known.contains(&&*path) && is_abandoned(&path) {
+            let _ = fs::remove_dir_all(&path);
+        }
+    }
 }
 
-/// A temporary directory from which any user can load a library.
-pub fn loadable_temp_dir() -> Result<TempDir> {
-    let open_to_all = |dir: &PathBuf| {
-        dir.ancestors().all(|dir| fs::metadata(dir).is_ok_and(|about| about.mode() & 1 == 1))
+fn is_abandoned(dir: &Path) -> bool {
+    let is_ours = |file: fs::DirEntry| {
+        [SOCKET_FILE, TERMS_FILE]
+            .iter()
+            .any(|it| file.file_name().to_string_lossy().starts_with(it))
     };
-    let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
-    let mut usable = places
-        .iter()
-        .filter(|dir| open_to_all(dir) && allows_libraries(dir) && fits_ld_preload(dir));
-    let made =
-        usable.find_map(|dir| tempfile::Builder::new().prefix("ration-").tempdir_in(dir).ok());
-    let dir = made.ok_or_else(|| {
-        ErrorKind::Failed
-            .because("no temporary directory allows libraries to be loaded: set TMPDIR")
-    })?;
-    make_public_dir(dir.path())?;
-    Ok(dir)
+    let is_served = || UnixStream::connect(dir.join(SOCKET_FILE)).is_ok();
+    fs::read_dir(dir).is_ok_and(|files| files.flatten().all(is_ours)) && !is_served()
 }
 
 /// The loader splits its list at spaces and colons, and has no escape for them.
-fn fits_ld_preload(dir: &Path) -> bool {
-    dir.is_absolute() && dir.to_str().is_some_and(|dir| !dir.contains([' ', ':']))
+pub(crate) fn is_loadable(dir: &Path) -> bool {
+    dir.is_absolute()
+        && dir.to_str().is_some_and(|dir| !dir.contains([' ', ':']))
+        && statvfs(dir).is_ok_and(|about| !about.flags().contains(FsFlags::ST_NOEXEC))
 }
 
 pub(crate) fn make_public_dir(dir: &Path) -> Result<()> {
@@ -92,7 +104,10 @@ pub fn install_file(path: &Path, contents: &[u8]) -> Result<()> {
         return Ok(());
     }
     let write = || -> std::io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("/")))?;
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(
+            DRAFT,
+            path.parent().unwrap_or(Path::new("/")),
+        )?;
         draft.write_all(contents)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
         draft.persist(path)?;
@@ -101,16 +116,26 @@ pub fn install_file(path: &Path, contents: &[u8]) -> Result<()> {
     write().on("write", path)
 }
 
-/// Writes the shim that this binary carries into `dir`, and returns its path.
-pub(crate) fn install_library(dir: &Path) -> Result<PathBuf> {
+/// What to preload for the shim in `dir`.
+pub(crate) fn preload_in(dir: &Path) -> String {
+    dir.join(entry::DIR).join(entry::PRELOAD).display().to_string()
+}
+
+/// Writes the shim that this binary carries into `dir`, with its entry.
+pub(crate) fn install_library(dir: &Path) -> Result<()> {
     make_public_dir(dir)?;
-    if !allows_libraries(dir) || !fits_ld_preload(dir) {
+    if !is_loadable(dir) {
         return Err(ErrorKind::Invalid.because(format!(
             "the shim cannot be loaded from {}, which is mounted noexec or has a space or colon in its path: set shim.install_dir",
             dir.display()
         )));
     }
-    let path = dir.join(LIBRARY);
-    install_file(&path, ration_shim_embed::SHIM)?;
-    Ok(path)
+    install_file(&dir.join(LIBRARY), ration_shim_embed::SHIM)?;
+    let dir = dir.join(entry::DIR);
+    make_public_dir(&dir)?;
+    entry::files().iter().try_for_each(|(name, bytes)| install_file(&dir.join(name), bytes))?;
+    entry::links().try_for_each(|(name, target)| match symlink(target, dir.join(&name)) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.on("create", &dir.join(name)),
+    })
 }

@@ -10,7 +10,15 @@ use std::time::SystemTime;
 
 use super::plan::Plan;
 use super::process::GUARD_COMMAND;
+use crate::host::held::{self, HeldDir};
 use crate::model::Fallback;
+
+const PREFIX: &str = "ration-guard.";
+
+/// Where a child's plan may be.
+fn places() -> [PathBuf; 2] {
+    ["/dev/shm".into(), std::env::temp_dir()]
+}
 
 /// Where the guard runs.
 pub(crate) enum Placement {
@@ -28,6 +36,7 @@ pub(crate) struct Guard {
     behind: bool,
     /// A child's is chosen when there is first something to guard.
     path: Option<PathBuf>,
+    dir: Option<HeldDir>,
     file: Option<File>,
     has_child: bool,
     child: Option<Child>,
@@ -46,13 +55,15 @@ impl Drop for Guard {
 
 impl Guard {
     pub(crate) fn new(placement: Placement) -> Self {
+        // Those of guards that were killed with their agents.
+        places().iter().for_each(|place| held::sweep(place, PREFIX, |_| false));
         let (lock, scratch, path) = match placement {
             Placement::Child(lock) => (lock, None, None),
             Placement::Cleaner(scratch) => (None, Some(scratch), None),
             Placement::Beside(path) => (None, None, Some(path)),
         };
         let (plan, has_child) = (Plan { pods: Vec::new(), scratch }, path.is_none());
-        Self { plan, behind: false, path, file: None, has_child, child: None, lock }
+        Self { plan, behind: false, path, dir: None, file: None, has_child, child: None, lock }
     }
 
     /// Says that steering goes on, with the guard's plan if that may have changed. Fails if the pods are
@@ -84,10 +95,12 @@ impl Guard {
         }
         if self.path.is_none() && !self.plan.pods.is_empty() {
             // In memory if possible, so that a full or hung disk is no obstacle.
-            let mut builder = tempfile::Builder::new();
-            builder.prefix("ration-guard-");
-            let dir = builder.tempdir_in("/dev/shm").or_else(|_| builder.tempdir())?;
-            self.path = Some(std::path::absolute(dir.keep())?.join("resting.json"));
+            let [memory, other] = places();
+            let mut dir =
+                HeldDir::new(&memory, PREFIX).or_else(|_| HeldDir::new(&other, PREFIX))?;
+            dir.leave();
+            self.path = Some(std::path::absolute(dir.path())?.join("resting.json"));
+            self.dir = Some(dir);
         }
         let Some(path) = &self.path else { return Ok(()) };
         if self.behind {

@@ -12,6 +12,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::plan::{Plan, draft_of, write_cpu, write_gpu};
 use crate::host::cgroup::{is_empty, remove_created};
+use crate::host::held::hold;
 use crate::model::{OnFile, Result};
 
 /// The hidden subcommand that must call [`guard`], with the plan's path and for a child `--child`.
@@ -46,6 +47,7 @@ impl Silence {
 pub fn guard(path: &Path, child: bool) -> Result<()> {
     // A name that `pkill ration` does not match.
     let _ = nix::sys::prctl::set_name(c"resting-guard");
+    let _held = path.parent().filter(|_| child).map(hold);
     // Whatever signals the agent tends to signal its guard too, which must be the last to go.
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     let blocked = (stop | Signal::SIGHUP | Signal::SIGABRT | Signal::SIGQUIT | Signal::SIGTTOU)

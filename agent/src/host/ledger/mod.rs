@@ -33,6 +33,11 @@ fn failure(operation: &str, path: &Path, error: &impl Display) -> Error {
         .because(format!("cannot {operation} the usage ledger {}: {error}", path.display()))
 }
 
+/// Commands can hold secrets. SQLite gives its other files the same mode.
+fn create_privately(path: &Path) {
+    let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
+}
+
 fn format_of(db: &Connection) -> rusqlite::Result<u32> {
     db.pragma_query_value(None, "user_version", |row| row.get(0))
 }
@@ -80,6 +85,7 @@ impl Ledger {
         while self.backlog.len() > LONGEST_BACKLOG {
             self.backlog.pop_first();
         }
+        self.mend()?;
         let db = self.db.take().map_or_else(|| self.open(), Ok)?;
         let Err(error) = self.write(&db, now.as_secs_f64()) else {
             (self.db, self.known) = (Some(db), None);
@@ -97,9 +103,25 @@ impl Ledger {
         Err(failure("write", &self.path, &error))
     }
 
+    /// Writes the file again from the open connection, if it has been deleted and its directory is there.
+    pub(crate) fn mend(&mut self) -> Result<()> {
+        let is_gone = !self.path.exists() && self.path.parent().is_some_and(Path::exists);
+        let Some(db) = self.db.as_ref().filter(|_| is_gone) else { return Ok(()) };
+        let draft = self.path.with_extension("db.next");
+        let _ = fs::remove_file(&draft);
+        create_privately(&draft);
+        let copied = db.execute("VACUUM INTO ?1", [draft.to_string_lossy()]);
+        copied.map_err(|error| failure("save", &self.path, &error))?;
+        self.db = None;
+        ["db-wal", "db-shm"]
+            .map(|old| self.path.with_extension(old))
+            .iter()
+            .for_each(|it| drop(fs::remove_file(it)));
+        fs::rename(draft, &self.path).map_err(|error| failure("save", &self.path, &error))
+    }
+
     fn open(&self) -> Result<Connection> {
-        // Commands can hold secrets. SQLite gives its other files the same mode.
-        let _ = File::options().write(true).create_new(true).mode(0o600).open(&self.path);
+        create_privately(&self.path);
         let db =
             Connection::open(&self.path).map_err(|error| failure("open", &self.path, &error))?;
         // Commands wait for the ledger, and it can catch up after someone else's write.

@@ -18,15 +18,18 @@ use crate::model::{
 /// Raised only by a change that an older agent would misread. Added fields do not raise it.
 pub(super) const FORMAT: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct SavedState {
+/// All but the pods.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Head {
     format: u32,
     pub(super) boot_id: String,
-    pods: Vec<SavedPod>,
     #[serde(default)]
     kubernetes: Marks,
     #[serde(default)]
     accounts: Vec<SavedPurse>,
+    /// The pods', so that one which is lost can be named.
+    #[serde(default)]
+    pub(super) names: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,10 +38,12 @@ struct SavedPurse {
     tokens: f64,
     bank_tokens: f64,
     queue: f64,
+    #[serde(default)]
+    forgiven: f64,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedPod {
+pub(super) struct SavedPod {
     name: String,
     reservation: Reservation,
     reserved: Option<Reservation>,
@@ -58,7 +63,7 @@ struct SavedPod {
     unit: Option<String>,
     gpu: Option<GpuSource>,
     kubernetes: Option<KubernetesPod>,
-    leaving: bool,
+    pub(super) leaving: bool,
     account: SavedAccount,
     /// With none, the job's id is 0.
     #[serde(default)]
@@ -107,6 +112,8 @@ struct SavedAccount {
     #[serde(default)]
     withheld: f64,
     #[serde(default)]
+    forgiven: f64,
+    #[serde(default)]
     held_back_ns: u64,
     resources: Vec<SavedUsage>,
 }
@@ -138,38 +145,39 @@ impl TryFrom<String> for SavedTime {
     }
 }
 
-impl SavedState {
-    pub(super) fn new(State { pods, leaving, marks, accounts }: State, boot_id: String) -> Self {
-        let pods = pods.into_iter().map(|record| SavedPod::new(record, false));
-        let pods = pods.chain(leaving.into_iter().map(|record| SavedPod::new(record, true)));
-        let saved = |Account { name, purse }| SavedPurse {
-            name,
+impl Head {
+    pub(super) fn new(State { pods, leaving, marks, accounts }: &State, boot_id: &str) -> Self {
+        let saved = |Account { name, purse }: &Account| SavedPurse {
+            name: name.clone(),
             tokens: purse.income.0,
             bank_tokens: purse.bank.0,
             queue: purse.queue.0,
+            forgiven: purse.forgiven.0,
         };
-        let accounts = accounts.into_iter().map(saved).collect();
-        Self { format: FORMAT, boot_id, pods: pods.collect(), kubernetes: marks, accounts }
+        Self {
+            format: FORMAT,
+            boot_id: boot_id.to_owned(),
+            kubernetes: marks.clone(),
+            accounts: accounts.iter().map(saved).collect(),
+            names: pods.iter().chain(leaving).map(|pod| pod.spec.name.clone()).collect(),
+        }
     }
 }
 
-impl From<SavedState> for State {
-    fn from(saved: SavedState) -> Self {
-        let account = |SavedPurse { name, tokens, bank_tokens, queue }| {
+impl From<Head> for State {
+    fn from(head: Head) -> Self {
+        let account = |SavedPurse { name, tokens, bank_tokens, queue, forgiven }| {
             let (income, bank) = (TokenRate(tokens.max(1.0)), Tokens(bank_tokens.max(0.0)));
-            Account { name, purse: Purse { income, bank, queue: Tokens(queue) } }
+            let (queue, forgiven) = (Tokens(queue), Tokens(forgiven));
+            Account { name, purse: Purse { income, bank, queue, forgiven } }
         };
-        let accounts = saved.accounts.into_iter().map(account).collect();
-        let mut state = Self { marks: saved.kubernetes, accounts, ..Self::default() };
-        for pod in saved.pods {
-            (if pod.leaving { &mut state.leaving } else { &mut state.pods }).push(pod.into());
-        }
-        state
+        let accounts = head.accounts.into_iter().map(account).collect();
+        Self { marks: head.kubernetes, accounts, ..Self::default() }
     }
 }
 
 impl SavedPod {
-    fn new(record: Record, leaving: bool) -> Self {
+    pub(super) fn new(record: Record, leaving: bool) -> Self {
         let given_weight = record.owed_weight().map(|[given, _]| given);
         let Record { spec, hold, account } = record;
         let (terms, ledger) = (&spec.terms, account.ledger);
@@ -223,6 +231,7 @@ impl SavedPod {
                 used: ledger.used.0,
                 borrowed: ledger.borrowed.0,
                 withheld: ledger.withheld.0,
+                forgiven: ledger.forgiven.0,
                 held_back_ns: nanos(account.held_back),
                 resources: usage.collect(),
             },
@@ -253,9 +262,9 @@ impl From<SavedPod> for Record {
         let origin = origin.or(pod.created.map(Origin::Run)).unwrap_or(Origin::Adopted);
         let weights =
             pod.original_weight.map(|own| Weights { own, held: pod.given_weight.unwrap_or(own) });
-        let SavedAccount { queue, earned, paid, used, borrowed, withheld, .. } = account;
-        let [queue, earned, paid, used, borrowed, withheld] =
-            [queue, earned, paid, used, borrowed, withheld].map(Tokens);
+        let SavedAccount { queue, earned, paid, used, borrowed, withheld, forgiven, .. } = account;
+        let [queue, earned, paid, used, borrowed, withheld, forgiven] =
+            [queue, earned, paid, used, borrowed, withheld, forgiven].map(Tokens);
         let usage = account.resources.into_iter().map(|saved| Usage {
             id: saved.id,
             counter: saved.counter_ns.map(Duration::from_nanos),
@@ -276,6 +285,7 @@ impl From<SavedPod> for Record {
                 member,
                 booking,
                 changes,
+                flaw: None,
             }
             .into(),
             hold: (identity != 0).then_some(Hold { identity, original, limit_lingers, weights }),
@@ -286,7 +296,7 @@ impl From<SavedPod> for Record {
                 // An age near the largest time would overflow as it grows.
                 age: Duration::from_secs_f64(account.age_seconds.clamp(0.0, 1e12)),
                 held_back: Duration::from_nanos(account.held_back_ns),
-                ledger: Ledger { queue, earned, paid, used, borrowed, withheld },
+                ledger: Ledger { queue, earned, paid, used, borrowed, withheld, forgiven },
                 usage: usage.collect(),
             },
         }

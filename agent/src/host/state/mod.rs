@@ -1,20 +1,30 @@
-//! The state file: one versioned JSON document, replaced whole and made durable on every change.
+//! The state file: one versioned JSON document, replaced whole and made durable on every change, with a copy.
 
 mod format1;
+mod salvage;
+#[cfg(test)]
+mod tests;
+mod text;
 
-use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use serde::Deserialize;
+use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
 
-use self::format1::{FORMAT, SavedState};
-use super::{job_id, users};
+use self::format1::FORMAT;
+use self::salvage::{Salvage, salvage};
+use self::text::Reading;
+use super::{job_id, unix_time, users};
 use crate::model::{ErrorKind, Monotonic, OnFile, Record, Result, State};
 
+const FILE: &str = "state.json";
+const COPY: &str = "state.copy.json";
+/// Two boots' ids are random, so one that is only this many characters off has been damaged.
+const SAME_BOOT: usize = 8;
 /// How long the guard of an agent that has just died may hold a lock.
 const GUARD_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -50,7 +60,7 @@ impl Store {
         let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
         // A guard that is still being started has all of its agent's descriptors.
         match lock_patiently(&lock) {
-            Ok(()) => Ok(Self { dir: lock, path: dir.join("state.json"), boot_id }),
+            Ok(()) => Ok(Self { dir: lock, path: dir.to_owned(), boot_id }),
             Err(TryLockError::WouldBlock) => Err(ErrorKind::Conflict
                 .because(format!("another agent is already using the state in {}", dir.display()))),
             Err(TryLockError::Error(error)) => Err(error).on("lock", dir),
@@ -60,218 +70,99 @@ impl Store {
     /// Gives the guard of an agent that has just died time to finish, so that it undoes nothing that
     /// this one does. Returns the lock for this agent's guard to hold.
     pub(crate) fn outlast_guard(&self) -> Option<File> {
-        let path = self.path.with_file_name("guard.lock");
+        let path = self.path.join("guard.lock");
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let lock = File::open(path).ok()?;
         let _ = lock_patiently(&lock);
         Some(lock)
     }
 
-    /// Reads the state. A damaged file is set aside and reported; one from a newer agent is refused.
+    /// Whether there is a state here at all.
+    pub(crate) fn is_in(dir: &Path) -> bool {
+        [FILE, COPY].iter().any(|name| dir.join(name).exists())
+    }
+
+    /// Reads the state, as far as the file and its copy still have it. One from a newer agent is refused.
     pub(crate) fn load(&self, now: Monotonic) -> Result<State> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        let bytes = match fs::read(&self.path).on("read", &self.path) {
-            Err(error) if error.is_not_found() => return Ok(State::default()),
-            bytes => bytes?,
+        let read = |name| match fs::read(self.path.join(name)).on("read", &self.path.join(name)) {
+            Err(error) if error.is_not_found() => Ok(None),
+            bytes => bytes.map(|bytes| Some(Reading::of(&bytes))),
         };
-        let path = self.path.display();
-        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
-            && format > FORMAT
-        {
+        let (file, copy) = (read(FILE)?, read(COPY).ok().flatten());
+        let Some(newest) = file.as_ref().or(copy.as_ref()) else { return Ok(State::default()) };
+        let path = self.path.join(FILE);
+        if let Some(format) = newest.head["format"].as_u64().filter(|it| *it > FORMAT.into()) {
             return Err(ErrorKind::Failed.because(format!(
-                "{path} is in format {format}, and this agent reads up to {FORMAT}: upgrade Ration"
+                "{} is in format {format}, and this agent reads up to {FORMAT}: upgrade Ration, or if no newer one has run here, move the file away",
+                path.display()
             )));
         }
-        let saved = serde_json::from_slice::<SavedState>(&bytes);
-        let state = saved.map(|saved| {
-            let is_from_this_boot = saved.boot_id == self.boot_id;
-            let mut state = State::from(saved);
-            if !is_from_this_boot {
-                state.reboot(now);
+        let Salvage { mut state, boot_id, is_damaged, remarks } =
+            salvage(&file.unwrap_or_default(), &copy.unwrap_or_default())?;
+        if is_damaged {
+            let aside = format!("damaged-{}", unix_time().as_millis());
+            for file in [FILE, COPY] {
+                let _ =
+                    fs::hard_link(self.path.join(file), self.path.join(format!("{file}.{aside}")));
             }
-            let records = state.pods.iter_mut().chain(&mut state.leaving);
-            records
-                .filter(|record| record.spec.job.id == 0)
-                .for_each(|record| give_job(record, now));
-            state
-        });
-        state.or_else(|damage| {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-            let aside = self.path.with_extension(format!("json.damaged-{now}"));
-            fs::rename(&self.path, &aside).on("set aside", &self.path)?;
+            let sound = state.pods.iter().filter(|pod| pod.spec.flaw.is_none()).count();
             tracing::error!(
-                "{path} is damaged ({damage}); kept it as {}, and starting empty",
-                aside.display()
+                "{} is damaged or missing; recovered {sound} pod(s), and kept what was there as *.{aside}",
+                path.display()
             );
-            Ok(State::default())
-        })
+        }
+        remarks.iter().for_each(|remark| tracing::warn!("{}: {remark}", path.display()));
+        if !boot_id.is_empty() && strsim::levenshtein(&boot_id, &self.boot_id) > SAME_BOOT {
+            state.reboot(now);
+        }
+        for record in state.pods.iter_mut().chain(&mut state.leaving) {
+            if let Some(flaw) = &record.spec.flaw {
+                tracing::error!(pod = record.spec.name, "{}", flaw.why);
+                record.account.at = now;
+            }
+            if record.spec.job.id == 0 {
+                give_job(record, now);
+            }
+        }
+        Ok(state)
+    }
+
+    /// Whether the file is there, on a disk that looks as if it would take a change.
+    pub(crate) fn looks_well(&self) -> bool {
+        let has_room = |disk: Statvfs| {
+            let is_full = |all, free| all > 0 && free == 0;
+            !(disk.flags().contains(FsFlags::ST_RDONLY)
+                || is_full(disk.blocks(), disk.blocks_available())
+                || is_full(disk.files(), disk.files_available()))
+        };
+        self.path.join(FILE).exists() && statvfs(&self.path).is_ok_and(has_room)
     }
 
     /// Returns once `state` is on disk. After a failure the file may hold either it or the one before.
-    pub(crate) fn save(&self, state: State) -> Result<()> {
-        let state = SavedState::new(state, self.boot_id.clone());
-        let next = self.path.with_extension("json.next");
+    pub(crate) fn save(&mut self, state: State) -> Result<()> {
+        let identity = |about: Metadata| (about.dev(), about.ino());
+        if fs::metadata(&self.path).map(identity).ok() != self.dir.metadata().map(identity).ok() {
+            tracing::warn!("{} has gone, and is written again from memory", self.path.display());
+            *self = Self::open(&self.path)?;
+        }
+        let drafts = [COPY, FILE].map(|name| self.path.join(format!("{name}.next")));
         let write = || -> std::io::Result<()> {
-            let file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-            let mut buffered = BufWriter::with_capacity(64 << 10, &file);
-            serde_json::to_writer_pretty(&mut buffered, &state)?;
-            buffered.flush()?;
-            file.sync_all()?;
-            fs::rename(&next, &self.path)?;
+            let text = text::write(state, &self.boot_id)?;
+            let mut options = File::options();
+            options.write(true).create(true).truncate(true).mode(0o600);
+            // Only the file has to outlast a power cut: the copy is for when something else harms that.
+            options.open(&drafts[0])?.write_all(&text)?;
+            let mut file = options.open(&drafts[1])?;
+            file.write_all(&text).and_then(|()| file.sync_all())?;
+            fs::rename(&drafts[0], self.path.join(COPY))?;
+            fs::rename(&drafts[1], self.path.join(FILE))?;
             self.dir.sync_all()
         };
         write().map_err(|error| {
-            let _ = fs::remove_file(&next);
+            drafts.iter().for_each(|draft| drop(fs::remove_file(draft)));
+            let path = self.path.join(FILE);
             ErrorKind::Failed
-                .because(format!("cannot store the change in {}: {error}", self.path.display()))
+                .because(format!("cannot store the change in {}: {error}", path.display()))
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use ration_policy::{Purse, TokenRate, Tokens};
-
-    use super::*;
-    use crate::model::{Account, Marks, Member, Weights};
-
-    /// Put together by hand, to have what only Kubernetes and cgroup v2 give.
-    const FORMAT_1: &str = include_str!("../../../../tests/golden/d371d57/state/assembled.json");
-    /// With those that a release wrote. Every later one must open them whole.
-    const RELEASED: [&str; 3] = [
-        FORMAT_1,
-        include_str!("../../../../tests/golden/d371d57/state/observing.json"),
-        include_str!("../../../../tests/golden/d371d57/state/steering.json"),
-    ];
-
-    fn load(text: &str) -> (tempfile::TempDir, Result<State>) {
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("state.json"), text).unwrap();
-        let state = Store::open(dir.path()).unwrap().load(Monotonic::default());
-        (dir, state)
-    }
-
-    /// The places of whatever is in `old` and not in `new`.
-    fn lost(place: &str, new: &serde_json::Value, old: &serde_json::Value) -> Vec<String> {
-        match old {
-            serde_json::Value::Object(fields) => fields
-                .iter()
-                .flat_map(|(key, old)| lost(&format!("{place}/{key}"), &new[key], old))
-                .collect(),
-            serde_json::Value::Array(items) => items
-                .iter()
-                .enumerate()
-                .flat_map(|(at, old)| lost(&format!("{place}/{at}"), &new[at], old))
-                .collect(),
-            _ if new == old => Vec::new(),
-            _ => vec![place.to_owned()],
-        }
-    }
-
-    #[test]
-    fn a_lock_that_a_dead_agents_child_still_holds_is_waited_for() {
-        let dir = tempfile::tempdir().unwrap();
-        let inherited = Store::open(dir.path()).unwrap();
-        std::thread::spawn(move || {
-            std::thread::sleep(Duration::from_millis(50));
-            drop(inherited);
-        });
-        Store::open(dir.path()).unwrap();
-    }
-
-    #[test]
-    fn released_files_open_whole_even_with_fields_added() {
-        for file in RELEASED {
-            let extended = file.replace("\"paused\"", "\"added_later\": [1], \"paused\"");
-            for text in [file, &extended] {
-                let saved: SavedState = serde_json::from_str(text).unwrap();
-                let boot_id = saved.boot_id.clone();
-                let reread = serde_json::to_value(SavedState::new(saved.into(), boot_id)).unwrap();
-                let lost = lost("", &reread, &serde_json::from_str(file).unwrap());
-                assert!(lost.is_empty(), "{lost:#?}");
-                assert_eq!(load(text).1.unwrap().pods.len(), text.matches("\"account\"").count());
-            }
-        }
-    }
-
-    #[test]
-    fn a_newer_format_is_refused_and_left_alone() {
-        let (dir, state) = load(r#"{"format": 2, "pods": {}}"#);
-        assert!(state.unwrap_err().to_string().contains("format 2"));
-        assert!(dir.path().join("state.json").exists());
-    }
-
-    #[test]
-    fn a_damaged_file_is_set_aside() {
-        let (dir, state) = load(&FORMAT_1[..200]);
-        assert!(state.unwrap().pods.is_empty());
-        let kept = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
-        assert!(kept.to_string_lossy().contains("damaged"));
-        assert_eq!(fs::read_to_string(kept).unwrap(), FORMAT_1[..200]);
-    }
-
-    #[test]
-    fn a_time_is_read_to_the_nanosecond_and_one_that_overflows_is_damage() {
-        let with_bank =
-            |bank: &str| load(&FORMAT_1.replace("\"1m\"", &format!("{bank:?}"))).1.unwrap();
-        let longest = with_bank("23h 59m 59s 999ms 999us 999ns");
-        assert_eq!(longest.pods[0].spec.terms.bank, Duration::new(86_399, 999_999_999));
-        for bank in ["18446744073709551615s 1000000000ns", "18446744073709551615s1000000000ns", ""]
-        {
-            assert!(with_bank(bank).pods.is_empty(), "{bank}");
-        }
-    }
-
-    #[test]
-    fn slots_keep_their_size_while_a_pod_holds_some() {
-        let mut state = State::from(serde_json::from_str::<SavedState>(FORMAT_1).unwrap());
-        assert_eq!(state.slots_in_use(), Some(8));
-        let damaged = Marks { gpu_slots: Some(0), ..Marks::default() };
-        assert_eq!(State { marks: damaged, ..state.clone() }.slots_in_use(), None);
-        state.reboot(Monotonic::default());
-        assert_eq!(state.slots_in_use(), None);
-    }
-
-    #[test]
-    fn what_is_saved_is_loaded() {
-        let mut state = State::from(serde_json::from_str::<SavedState>(FORMAT_1).unwrap());
-        let hold = state.pods[3].hold.as_mut().unwrap();
-        (hold.limit_lingers, hold.weights) = (true, Some(Weights { own: 2, held: 39 }));
-        state.leaving.push(state.pods.remove(0));
-        state.pods[1].lapse();
-        for record in state.pods.iter_mut().chain(&mut state.leaving) {
-            let spec = Arc::make_mut(&mut record.spec);
-            (spec.job.id, spec.job.exit_status, spec.terms.borrow) = (7, Some(3), true);
-            spec.member = Some(Member { account: "lab/ann".into(), named_tokens: true });
-            (spec.changes.paused_by_root, spec.booking.gpus) = (true, vec!["GPU-a".into()]);
-            (record.account.ledger.withheld.0, record.account.held_back) = (5.0, GUARD_PATIENCE);
-        }
-        let purse = Purse { income: TokenRate(62.0), bank: Tokens(100.0), queue: Tokens(-5.5) };
-        state.accounts.push(Account { name: "lab/ann".into(), purse });
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path()).unwrap();
-        store.save(state.clone()).unwrap();
-        assert_eq!(store.load(Monotonic::default()), Ok(state));
-    }
-
-    #[test]
-    fn fuzz_state() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path()).unwrap();
-        ration_fuzz::bytes(&[FORMAT_1.as_bytes()], |bytes| {
-            fs::write(&store.path, bytes).unwrap();
-            for record in
-                store.load(Monotonic::default()).map(|state| state.pods).unwrap_or_default()
-            {
-                let _ = (record.spec.terms.check(), record.owed_limit(), record.spec.booked());
-            }
-            let kept = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
-            assert_eq!(fs::read(&kept).unwrap(), bytes);
-            fs::remove_file(kept).unwrap();
-        });
     }
 }

@@ -12,6 +12,8 @@ pub(super) struct Asked {
     pub(super) terms: Terms,
     pub(super) full_queue: bool,
     pub(super) pause: bool,
+    /// Whether it is to borrow while it starts.
+    pub(super) until_ready: bool,
     pub(super) complaints: Vec<String>,
 }
 
@@ -31,6 +33,7 @@ struct Wishes {
     terms: AskedTerms,
     full_queue: bool,
     pause: bool,
+    until_ready: bool,
 }
 
 impl Wishes {
@@ -50,7 +53,12 @@ impl Wishes {
                 self.terms.static_cpu_share = percent(value)?.map(|share| share.0)
             }
             "bank" => self.terms.bank = Some(parse_time(value)?),
-            "borrow" => self.terms.borrow = Some(flag(value)?),
+            "borrow" if value == "until-ready" => {
+                (self.terms.borrow, self.until_ready) = (Some(false), true)
+            }
+            "borrow" => {
+                self.terms.borrow = Some(flag(value).map_err(|why| why + ", or \"until-ready\"")?)
+            }
             "full-queue" => self.full_queue = flag(value)?,
             "pause" => self.pause = flag(value)?,
             _ => return Err("there is no such annotation".to_owned()),
@@ -76,6 +84,12 @@ pub(super) fn read(
             }
             let terms = config.resolve(reservation, wishes.terms).map_err(|why| why.to_string())?;
             config.check_allowed(&terms, wishes.full_queue).map_err(|why| why.to_string())?;
+            if wishes.until_ready && config.allow.until_ready.is_zero() {
+                return Err("the agent's allow.until_ready is 0".to_owned());
+            }
+            Terms { borrow: wishes.until_ready, ..terms.clone() }
+                .check()
+                .map_err(|why| why.to_string())?;
             Ok((wishes, terms))
         });
         match checked {
@@ -84,7 +98,8 @@ pub(super) fn read(
                 .push(format!("{ANNOTATION_PREFIX}{key}: \"{value:.40}\" is ignored: {why:.200}")),
         }
     }
-    Asked { terms, full_queue: accepted.full_queue, pause: accepted.pause, complaints }
+    let Wishes { full_queue, pause, until_ready, .. } = accepted;
+    Asked { terms, full_queue, pause, until_ready, complaints }
 }
 
 #[cfg(test)]
@@ -169,6 +184,23 @@ mod tests {
         ] {
             let asked = ask(annotations, &toml::from_str(settings).unwrap());
             assert_eq!((asked.terms.borrow, asked.complaints), (borrows, Vec::new()), "{settings}");
+        }
+    }
+
+    #[test]
+    fn a_start_may_be_borrowed_for_unless_the_operator_or_the_policy_rules_it_out() {
+        let start = ("borrow", "until-ready");
+        for (settings, policy, may) in [
+            ("", "", true),
+            ("defaults.borrow = true", "", true),
+            ("allow.until_ready = '0s'", "", false),
+            ("", "static", false),
+        ] {
+            let asked = ask(&[start, ("policy", policy)], &toml::from_str(settings).unwrap());
+            assert_eq!(
+                (asked.until_ready, asked.complaints.is_empty(), asked.terms.borrow),
+                (may, may, false)
+            );
         }
     }
 

@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 
 use ration_policy::Percent;
 use ration_proto::deviceplugin::{CdiDevice, ContainerAllocateResponse, Mount};
+use ration_shim_embed::entry;
 use ration_shim_protocol::{DEFAULT_DIR, NO_GPU_DIR, SOCKET_FILE, TERMS_FILE};
 
 use super::allocations::Granted;
 use crate::config::{Config, Injection};
-use crate::host::gpu::{LIBRARY, install_file, install_library, make_public_dir};
+use crate::host::gpu::{LIBRARY, install_file, install_library, make_public_dir, preload_in};
 use crate::model::{Device, ErrorKind, Grant, Result, ShimSource};
 use crate::runtime::Handle;
 
-const CONTAINER_LIBRARY: &str = "/opt/ration/libgemini_shim.so";
+const IN_CONTAINER: &str = "/opt/ration";
 const PRELOAD_FILE: &str = "ld.so.preload";
 const CONTAINERS: &str = "containers";
 const NO_GPU: &str = "no-gpu";
@@ -28,8 +29,9 @@ const UNCLAIMED: Percent = Percent(1.0);
 /// Writes the files that all containers share. On a disk that takes no writes, an earlier agent's serve.
 pub(super) fn prepare(handle: &Handle) -> Result<()> {
     let root = handle.config().shim_dir();
+    let last = [root.join(entry::DIR).join(PRELOAD_FILE), root.join(NO_GPU).join(TERMS_FILE)];
     write_shared_files(handle, &root).or_else(|error| {
-        if error.kind() == ErrorKind::Invalid || !root.join(NO_GPU).join(TERMS_FILE).exists() {
+        if error.kind() == ErrorKind::Invalid || !last.iter().all(|file| file.exists()) {
             return Err(error);
         }
         tracing::warn!("{error}; new containers get the shim that is already there");
@@ -49,8 +51,9 @@ pub(crate) fn free_unclaimed(handle: &Handle) {
 
 fn write_shared_files(handle: &Handle, root: &Path) -> Result<()> {
     install_library(root)?;
-    // glibc reads this file and musl does not, whereas LD_PRELOAD would end a musl program.
-    install_file(&root.join(PRELOAD_FILE), format!("{CONTAINER_LIBRARY}\n").as_bytes())?;
+    // Unlike a variable, this file holds whatever the container does to its environment.
+    let list = preload_in(IN_CONTAINER.as_ref()) + "\n";
+    install_file(&root.join(entry::DIR).join(PRELOAD_FILE), list.as_bytes())?;
     post(handle, root.join(NO_GPU), Vec::new())
 }
 
@@ -83,13 +86,14 @@ pub(super) fn first_gpu(gpus: &[Device]) -> Vec<Grant> {
 fn with_shim(handle: &Handle, dir: &Path, at: &str) -> ContainerAllocateResponse {
     let root = handle.config().shim_dir();
     let mounts = [
-        (root.join(LIBRARY), CONTAINER_LIBRARY),
-        (root.join(PRELOAD_FILE), "/etc/ld.so.preload"),
-        (dir.to_owned(), at),
+        (root.join(LIBRARY), format!("{IN_CONTAINER}/{LIBRARY}")),
+        (root.join(entry::DIR), format!("{IN_CONTAINER}/{}", entry::DIR)),
+        (root.join(entry::DIR).join(PRELOAD_FILE), "/etc/ld.so.preload".to_owned()),
+        (dir.to_owned(), at.to_owned()),
     ];
-    let mount = |(host, inside): (PathBuf, &str)| Mount {
+    let mount = |(host, container_path): (PathBuf, String)| Mount {
         host_path: host.display().to_string(),
-        container_path: inside.to_owned(),
+        container_path,
         read_only: true,
     };
     ContainerAllocateResponse { mounts: mounts.map(mount).into(), ..Default::default() }

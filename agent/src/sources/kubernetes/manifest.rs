@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod, PodStatus};
 use kube::ResourceExt;
 use ration_kube::{ANNOTATION_PREFIX, Requests, reference};
 
@@ -31,9 +31,35 @@ pub(super) struct Manifest {
     /// GPUs asked of NVIDIA's own plugin.
     pub(super) nvidia_gpus: f64,
     pub(super) finished: bool,
+    pub(super) progress: Progress,
     pub(super) labels: BTreeMap<String, String>,
     /// Ration's annotations, without their prefix.
     pub(super) annotations: BTreeMap<String, String>,
+}
+
+/// How far its containers have come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    /// Init containers count for this one.
+    pub(super) any_runs: bool,
+    pub(super) all_run: bool,
+    pub(super) restarts: i64,
+    pub(super) is_ready: bool,
+}
+
+impl Progress {
+    fn of(status: &PodStatus) -> Self {
+        let runs = |it: &ContainerStatus| it.state.as_ref().is_some_and(|it| it.running.is_some());
+        let main = || status.container_statuses.iter().flatten();
+        let all = || main().chain(status.init_container_statuses.iter().flatten());
+        let mut conditions = status.conditions.iter().flatten();
+        Self {
+            any_runs: all().any(runs),
+            all_run: main().all(runs),
+            restarts: all().map(|it| i64::from(it.restart_count)).sum(),
+            is_ready: conditions.any(|it| it.type_ == "ContainersReady" && it.status == "True"),
+        }
+    }
 }
 
 /// Labels go into every report, whose size is limited, so a tenant's must not crowd out its neighbours.
@@ -73,6 +99,7 @@ impl Manifest {
             cpu_request: requests.cpu_request,
             nvidia_gpus: requests.nvidia_gpus,
             finished: matches!(phase, Some("Succeeded" | "Failed")),
+            progress: pod.status.as_ref().map(Progress::of).unwrap_or_default(),
             labels: few_labels(pod),
             annotations: pod.annotations().iter().filter_map(ours).collect(),
         })

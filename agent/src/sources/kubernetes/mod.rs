@@ -15,6 +15,7 @@ mod plugin;
 mod reconcile;
 mod registration;
 mod slots;
+mod start;
 mod starvation;
 mod uninstall;
 mod wanted;

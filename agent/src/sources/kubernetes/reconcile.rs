@@ -4,13 +4,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use ration_policy::{CPU_LANE, Terms};
 
 use super::allocations::Holding;
 use super::manifest::{Manifest, Manifests};
+use super::start::Start;
 use super::starvation::Starvation;
 use super::{slots, wanted};
 use crate::config::Config;
@@ -63,6 +64,9 @@ pub(super) struct Reconciler {
     wanted_since: HashMap<String, Monotonic>,
     revised: HashMap<String, Monotonic>,
     starvation: HashMap<String, Starvation>,
+    starts: HashMap<String, Start>,
+    /// Why a pod that runs is not steered, until it is or has ended.
+    unsteered: BTreeMap<String, String>,
     last_health_check: Monotonic,
 }
 
@@ -80,6 +84,8 @@ impl Reconciler {
         self.wanted_since.retain(|uid, _| seen.is_alive(uid) && !pods.contains_key(uid.as_str()));
         self.revised.retain(|uid, _| seen.is_alive(uid));
         self.starvation.retain(|uid, _| seen.is_alive(uid));
+        self.starts.retain(|uid, _| seen.is_alive(uid));
+        self.unsteered.retain(|uid, _| self.wanted_since.contains_key(uid));
 
         // A pod that was deleted by force keeps its budget while it runs, unless a new pod needs its name.
         let is_over = |pod: &&PodView| {
@@ -92,6 +98,8 @@ impl Reconciler {
         let alive = || manifests.values().filter(|pod| !pod.finished);
         let mut actions =
             vec![Action::Tell(Notice::Alive(alive().map(|pod| pod.uid.clone()).collect()))];
+        let unsteered = self.unsteered.values().next().cloned();
+        actions.push(Action::Tell(Notice::Problem("adoption", unsteered)));
         actions.extend(
             (!ended.is_empty())
                 .then_some(Action::Ask(None, Command::Remove(Removal::Ended(ended)))),
@@ -109,7 +117,7 @@ impl Reconciler {
                 self.revise(seen, manifest, pod, &mut actions)
             } else if manifest.tokens > 0.0 || config.observe {
                 self.wanted_since.entry(manifest.uid.clone()).or_insert(now);
-                adopt(seen, manifest, host, &mut actions)
+                self.adopt(seen, manifest, host, &mut actions)
             } else {
                 let no_tokens = || Action::Warn(manifest, "NoTokens", NO_TOKENS.to_owned());
                 actions.extend((manifest.slots > 0.0).then(no_tokens));
@@ -122,12 +130,16 @@ impl Reconciler {
 
     /// What to say of a pod that could not be adopted or revised, unless it is still arriving.
     pub(super) fn failed<'a>(
-        &self,
+        &mut self,
         now: Monotonic,
         pod: &'a Manifest,
         error: &Error,
     ) -> Option<Action<'a>> {
         let is_late = self.wanted_since.get(&pod.uid).is_none_or(|since| now - *since >= ARRIVING);
+        if is_late && pod.progress.any_runs && self.wanted_since.contains_key(&pod.uid) {
+            let why = format!("cannot take up pod {:?}: {error}", pod.name);
+            self.unsteered.insert(pod.uid.clone(), why);
+        }
         let text = format!("Ration cannot steer this pod as it should: {error}");
         is_late.then_some(Action::Warn(pod, "NotSteered", text))
     }
@@ -135,6 +147,11 @@ impl Reconciler {
     /// Whether a pod is expected at any moment.
     pub(super) fn awaits_a_pod(&self, now: Monotonic) -> bool {
         self.wanted_since.values().any(|since| now - *since < ARRIVING)
+    }
+
+    fn is_starting(&mut self, now: Monotonic, pod: &Manifest, config: &Config) -> bool {
+        let start = self.starts.entry(pod.uid.clone()).or_insert(Start::new(now, pod.progress));
+        start.goes_on(now, pod.progress, config.allow.until_ready)
     }
 
     /// Follows changed annotations, and a resize.
@@ -146,8 +163,9 @@ impl Reconciler {
         actions: &mut Vec<Action<'a>>,
     ) -> Result<()> {
         let Some(before) = spec.kubernetes() else { return Ok(()) };
-        let wanted =
+        let mut wanted =
             wanted::terms(manifest, &spec.cgroup, before.exclusive_cpus, &node.offered, config)?;
+        wanted.terms.borrow |= wanted.until_ready && self.is_starting(now, manifest, config);
         actions.extend(
             wanted.warnings.into_iter().map(|(why, text)| Action::Warn(manifest, why, text)),
         );
@@ -191,45 +209,47 @@ impl Reconciler {
             let reason = match problem {
                 Problem::Starved => "Starved",
                 Problem::Bypass(_) => "ShimBypassed",
-                Problem::Failure(_) | Problem::ForeignShim | Problem::Crowded(_) => {
-                    "SteeringProblem"
-                }
+                Problem::Debt => "InDebt",
+                _ => "SteeringProblem",
             };
             actions.push(Action::Warn(manifest, reason, problem.to_string()));
         }
     }
-}
 
-/// The scheduler has already found room for the pod.
-fn adopt<'a>(
-    Seen { config, node, .. }: Seen,
-    manifest: &'a Manifest,
-    host: &mut impl Lookup,
-    actions: &mut Vec<Action<'a>>,
-) -> Result<()> {
-    let cgroup = host.cgroup(&manifest.uid)?;
-    let holding = if config.observe {
-        Holding::default()
-    } else {
-        host.holding(manifest, !node.offered.is_empty())?
-    };
-    let mut slots = holding.containers.values().flat_map(|granted| &granted.slots);
-    if let Some(slot) =
-        slots.find(|slot| !node.gpus.iter().any(|gpu| gpu.uuid == slots::gpu_of(slot)))
-    {
-        return Err(
-            ErrorKind::NotFound.because(format!("NVML does not list the GPU of its slot {slot}"))
+    /// The scheduler has already found room for the pod.
+    fn adopt<'a>(
+        &mut self,
+        Seen { now, config, node, .. }: Seen,
+        manifest: &'a Manifest,
+        host: &mut impl Lookup,
+        actions: &mut Vec<Action<'a>>,
+    ) -> Result<()> {
+        let cgroup = host.cgroup(&manifest.uid)?;
+        let holding = if config.observe {
+            Holding::default()
+        } else {
+            host.holding(manifest, !node.offered.is_empty())?
+        };
+        let mut slots = holding.containers.values().flat_map(|granted| &granted.slots);
+        if let Some(slot) =
+            slots.find(|slot| !node.gpus.iter().any(|gpu| gpu.uuid == slots::gpu_of(slot)))
+        {
+            return Err(ErrorKind::NotFound
+                .because(format!("NVML does not list the GPU of its slot {slot}")));
+        }
+        let mut wanted =
+            wanted::terms(manifest, &cgroup, holding.exclusive_cpus, &node.offered, config)?;
+        wanted.terms.borrow |= wanted.until_ready && self.is_starting(now, manifest, config);
+        actions.extend(
+            wanted.warnings.into_iter().map(|(why, text)| Action::Warn(manifest, why, text)),
         );
+        let gpu = wanted::shim(manifest, &holding, node, config).filter(|_| !config.observe);
+        let spec = Spec {
+            gpu,
+            ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
+        };
+        let new = NewPod { full_queue: wanted.full_queue, force: true, ..spec.into() };
+        actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
+        Ok(())
     }
-    let wanted = wanted::terms(manifest, &cgroup, holding.exclusive_cpus, &node.offered, config)?;
-    actions
-        .extend(wanted.warnings.into_iter().map(|(why, text)| Action::Warn(manifest, why, text)));
-    let gpu = wanted::shim(manifest, &holding, node, config).filter(|_| !config.observe);
-    let spec = Spec {
-        gpu,
-        ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
-    };
-    let new = NewPod { full_queue: wanted.full_queue, force: true, ..spec.into() };
-    actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
-    Ok(())
 }

@@ -19,6 +19,7 @@ const EXCLUSIVE: &str =
 pub(super) struct Wanted {
     pub(super) terms: Terms,
     pub(super) full_queue: bool,
+    pub(super) until_ready: bool,
     pub(super) pod: KubernetesPod,
     pub(super) warnings: Vec<(&'static str, String)>,
 }
@@ -70,7 +71,13 @@ pub(super) fn terms(
         paused: asked.pause,
         gpus_sold_elsewhere: gpus.is_empty() && !config.observe,
     };
-    Ok(Wanted { terms: asked.terms, full_queue: asked.full_queue, pod, warnings })
+    Ok(Wanted {
+        terms: asked.terms,
+        full_queue: asked.full_queue,
+        until_ready: asked.until_ready,
+        pod,
+        warnings,
+    })
 }
 
 /// The shim for a pod that holds GPUs. All of its containers share one budget and one memory cap.

@@ -1,102 +1,93 @@
 //! The child that waits to be moved into its cgroup, and then becomes the command.
-//!
-//! It is this program again, so that nothing has to run between fork and exec.
 
 use std::ffi::OsString;
-use std::io::{self, PipeWriter};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::SigSet;
-use nix::unistd::{setgid, setuid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, setgid, setuid};
 
 use super::OWN_FAILURE;
+use super::inherited::{Inherited, reap, undo_runtime};
 use super::sudo::SudoUser;
 use crate::output::complain;
-
-/// The hidden subcommand that the child runs.
-pub const COMMAND: &str = "__launch";
 
 /// Environment variables to set for the command.
 pub type Environment = Vec<(String, OsString)>;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The pipe on which the environment arrives when it is time to start.
-    gate: RawFd,
-    #[arg(last = true, required = true)]
-    command: Vec<OsString>,
-}
-
 /// A waiting child. Dropping this ends it without running the command.
 pub struct Launcher {
-    child: Child,
-    gate: Option<PipeWriter>,
+    pid: Pid,
+    /// The environment goes out when it is time to start. A byte comes back if the command could not.
+    gate: UnixStream,
 }
 
 impl Launcher {
-    pub fn spawn(command: &[OsString]) -> Result<Self> {
-        let (theirs, gate) = io::pipe()?;
-        fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        let mut launcher = Command::new("/proc/self/exe");
-        launcher
-            .arg0("ration")
-            .args([COMMAND, &theirs.as_raw_fd().to_string(), "--"])
-            .args(command);
-        Ok(Self { child: launcher.spawn().context("cannot start a process")?, gate: Some(gate) })
+    pub fn spawn(command: &[OsString], inherited: Inherited) -> Result<Self> {
+        let (theirs, gate) = UnixStream::pair()?;
+        let mut gate = Some(gate);
+        let pid = inherited.hand_to_child(|| {
+            gate = None;
+            let code = become_command(command, &theirs);
+            let _ = (&theirs).write_all(&[code]);
+            code
+        });
+        let failure = "cannot start a process";
+        Ok(Self { pid: pid.context(failure)?, gate: gate.context(failure)? })
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.pid.as_raw().cast_unsigned()
     }
 
     /// Whether a signal has ended it already.
-    pub fn has_ended(&mut self) -> bool {
-        self.child.try_wait().is_ok_and(|status| status.is_some())
+    pub fn has_ended(&self) -> bool {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.pid), flags) != Ok(WaitStatus::StillAlive)
     }
 
-    /// Lets the command start, and waits for it to end.
-    pub fn run(mut self, environment: Environment) -> Result<ExitStatus> {
-        if let Some(gate) = self.gate.take() {
-            // This fails only if a signal has ended the child, which its status will show.
-            let _ = serde_json::to_writer(gate, &environment);
-        }
-        self.child.wait().context("cannot wait for the command")
+    /// Lets the command start, and returns whether it has.
+    pub fn release(&mut self, environment: &Environment) -> bool {
+        let message = serde_json::to_vec(environment).unwrap_or_default();
+        let sent = self.gate.write_all(&message).and_then(|()| self.gate.shutdown(Shutdown::Write));
+        matches!(sent.and_then(|()| self.gate.read(&mut [0])), Ok(0))
+    }
+
+    pub fn wait(&self) -> Result<ExitStatus> {
+        reap(self.pid).map(ExitStatus::from_raw).context("cannot wait for the command")
     }
 }
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        self.gate = None;
-        let _ = self.child.wait();
+        let _ = self.gate.shutdown(Shutdown::Both);
+        let _ = self.wait();
     }
 }
 
 /// Returns only if the command could not be started, with the exit code that a shell would give.
-pub fn become_command(args: &Args) -> ExitCode {
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]);
-    let error = match prepare(args.gate, &mut command) {
-        Ok(true) => command.exec(),
-        Ok(false) => return ExitCode::from(OWN_FAILURE),
+fn become_command(words: &[OsString], gate: &UnixStream) -> u8 {
+    let mut command = Command::new(&words[0]);
+    let error = match prepare(gate, command.args(&words[1..])) {
+        Ok(true) => undo_runtime(&mut command).exec(),
+        Ok(false) => return OWN_FAILURE,
         Err(error) => {
             complain(format!("{error:#}"));
-            return ExitCode::from(OWN_FAILURE);
+            return OWN_FAILURE;
         }
     };
-    complain(format!("cannot run {}: {error}", args.command[0].display()));
-    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    complain(format!("cannot run {}: {error}", words[0].display()));
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 
 /// Waits at the gate. Returns whether the command is to run.
-fn prepare(gate: RawFd, command: &mut Command) -> Result<bool> {
-    SigSet::empty().thread_set_mask()?;
-    let message =
-        std::fs::read(format!("/proc/self/fd/{gate}")).context("cannot hear from `ration run`")?;
-    nix::unistd::close(gate)?;
+fn prepare(mut gate: &UnixStream, command: &mut Command) -> Result<bool> {
+    let mut message = Vec::new();
+    gate.read_to_end(&mut message).context("cannot hear from `ration run`")?;
     if message.is_empty() {
         return Ok(false);
     }

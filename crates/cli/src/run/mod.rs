@@ -1,11 +1,13 @@
 //! `ration run`: a command under a budget, with everything else about it left as it is.
 
+mod inherited;
 pub mod launcher;
 mod record;
 pub mod shim;
 mod signals;
 pub mod steerer;
 mod sudo;
+pub mod witness;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -13,16 +15,17 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ration_proto::v1;
 use tonic::Code;
 
+use self::inherited::Inherited;
 use self::launcher::Launcher;
 use self::record::Recorder;
 use self::shim::ShimArgs;
-use self::signals::Signals;
 use self::steerer::{AgentDown, Steerer};
 use self::sudo::SudoUser;
+use self::witness::Witness;
 use crate::client::{Failure, Server};
 use crate::explain::summary;
 use crate::options::{Filing, GpuArgs, TermsArgs};
@@ -84,12 +87,13 @@ fn shells_code(status: ExitStatus) -> i32 {
 }
 
 fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
-    let signals = Signals::block()?;
-    let gpu = args.shim.choose_backend(&args.gpu, &args.command[0])?;
-    let mut recorder = args.record.as_deref().map(Recorder::create).transpose()?;
+    let inherited = Inherited::take()?;
+    let gpu = args.shim.choose_backend(&args.gpu)?;
+    let mut recorder = args.record.as_deref().map(Recorder::open).transpose()?;
+    let mut launcher = Launcher::spawn(&args.command, inherited)?;
+    let (witness, _dismissal) = Witness::start()?;
+    signals::stand_in_for(launcher.pid(), witness)?;
     let mut steerer = Steerer::find(server, args.standalone)?;
-    let mut launcher = Launcher::spawn(&args.command)?;
-    signals.forward_to(launcher.pid())?;
 
     let request = v1::StartPodRequest {
         name: args.name.unwrap_or_else(|| default_name(&args.command[0], launcher.pid())),
@@ -105,26 +109,29 @@ fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
         command: first_words(&args.command),
         owner_uid: SudoUser::find()?.map(|user| user.uid.as_raw()),
     };
-    let Some(started) = start(&mut steerer, &request, &mut launcher, args.quiet)? else {
-        return launcher.run(Vec::new());
+    let Some(started) = start(&mut steerer, &request, &launcher, args.quiet)? else {
+        return launcher.wait();
     };
     let pod = started.pod.clone().unwrap_or_default();
     warn(&started.warnings);
     if pod.state == "observed" {
         complain("warning: the agent only observes, so this command is not limited");
     }
-    let command = || launcher.run(shim::environment(&started));
+    let has_started = launcher.release(&shim::environment(&started));
+    let mut recorder = recorder.as_mut().filter(|_| has_started);
     let status = match &mut recorder {
-        Some(recorder) => recorder.follow(&steerer, &started, command),
-        None => command(),
+        Some(recorder) => recorder.follow(&steerer, &pod, || launcher.wait()),
+        None => launcher.wait(),
     }?;
 
     // A command that never started has said why, and there is nothing to sum up.
-    let quiet = args.quiet || matches!(status.code(), Some(126 | 127));
+    let quiet = args.quiet || !has_started;
     let request = v1::FinishPodRequest { name: pod.name, exit_status: shells_code(status) };
-    match steerer.finish(&request).context("no summary") {
+    let finished = steerer.finish(&request);
+    let last_seen = finished.as_ref().ok().and_then(|finished| finished.pod.as_ref());
+    recorder.iter_mut().for_each(|recorder| recorder.finish(last_seen));
+    match finished {
         Ok(v1::FinishPodResponse { pod, warnings, processes }) => {
-            recorder.iter_mut().for_each(|recorder| recorder.finish(pod.as_ref()));
             warn(&warnings);
             pod.iter().filter(|_| !quiet).flat_map(summary).for_each(complain);
             if processes > 0 && !quiet {
@@ -134,7 +141,11 @@ fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
                 ));
             }
         }
-        Err(error) => complain(format!("{error:#}")),
+        Err(error) if Failure::is(&error, Some(Code::NotFound)) => {
+            let why = format!("no summary: {} was removed before its command ended", request.name);
+            (!quiet).then_some(why).into_iter().for_each(complain)
+        }
+        Err(error) => complain(format!("no summary: {error:#}")),
     }
     Ok(status)
 }
@@ -143,7 +154,7 @@ fn supervise(args: Args, server: &Server) -> Result<ExitStatus> {
 fn start(
     steerer: &mut Steerer,
     request: &v1::StartPodRequest,
-    launcher: &mut Launcher,
+    launcher: &Launcher,
     quiet: bool,
 ) -> Result<Option<v1::StartPodResponse>> {
     let mut is_in_line = false;

@@ -1,6 +1,6 @@
 //! `ration run --record`: saving what the command uses, as any client of its agent could.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -19,34 +19,50 @@ use crate::output::complain;
 /// A little less than a tick, so that none is missed.
 const EVERY: Duration = Duration::from_millis(80);
 
+/// The file is left as it was until the command has started.
 pub struct Recorder {
     path: PathBuf,
+    file: File,
+    /// Whether the file was made for this, and has nothing in it yet.
+    is_blank: bool,
     /// Or why it had to stop. The command goes on regardless.
-    recording: io::Result<Recording>,
+    recording: Option<io::Result<Recording>>,
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if self.is_blank {
+            let _ = as_caller(|| std::fs::remove_file(self.path.canonicalize()?));
+        }
+    }
 }
 
 impl Recorder {
     /// Must be called before any thread starts.
-    pub fn create(path: &Path) -> Result<Self> {
-        let create = || {
-            let file = as_caller(|| {
-                File::options().read(true).write(true).create(true).truncate(true).open(path)
-            })??;
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let (is_blank, file) = as_caller(|| {
+                let mut options = File::options();
+                (!path.exists(), options.read(true).write(true).create(true).open(path))
+            })?;
+            let file = file?;
             ensure!(file.metadata()?.is_file(), "it is not a regular file");
-            Ok(Recording::resume(file)?)
+            let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            ensure!(!is_taken, "another command is being recorded there");
+            Ok(Self { path: path.to_owned(), file, is_blank, recording: None })
         };
-        let recording = create().with_context(|| format!("cannot record to {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), recording: Ok(recording) })
+        open().with_context(|| format!("cannot record to {}", path.display()))
     }
 
-    /// Records the pod while `command` runs.
+    /// Replaces what was in the file with the use of the pod while `command` runs.
     pub fn follow<T>(
         &mut self,
         steerer: &Steerer,
-        started: &v1::StartPodResponse,
+        pod: &v1::Pod,
         command: impl FnOnce() -> T,
     ) -> T {
-        let Some(pod) = &started.pod else { return command() };
+        let emptied = self.file.set_len(0).and_then(|()| self.file.try_clone());
+        (self.recording, self.is_blank) = (Some(emptied.and_then(Recording::resume)), false);
         self.add(pod);
         let (running, ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
@@ -55,7 +71,9 @@ impl Recorder {
                 while ended.recv_timeout(EVERY) == Err(RecvTimeoutError::Timeout) {
                     // An agent that is away has the totals again when it is back.
                     match look_up(steerer, &mut client, &pod.name) {
-                        Ok(pod) => self.add(&pod),
+                        Ok(seen) if seen.pid == pod.pid => self.add(&seen),
+                        // It has been removed, and another has its name.
+                        Ok(_) => {}
                         Err(_) => client = None,
                     }
                 }
@@ -70,7 +88,7 @@ impl Recorder {
     pub fn finish(&mut self, last_seen: Option<&v1::Pod>) {
         last_seen.into_iter().for_each(|pod| self.add(pod));
         self.write(Recording::flush);
-        if let Err(error) = &self.recording {
+        if let Some(Err(error)) = &self.recording {
             complain(format!("warning: {} ends early: {error}", self.path.display()));
         }
     }
@@ -80,8 +98,8 @@ impl Recorder {
     }
 
     fn write(&mut self, write: impl FnOnce(&mut Recording) -> io::Result<()>) {
-        if let Ok(Err(error)) = self.recording.as_mut().map(write) {
-            self.recording = Err(error);
+        if let Some(Err(error)) = self.recording.iter_mut().flatten().next().map(write) {
+            self.recording = Some(Err(error));
         }
     }
 }

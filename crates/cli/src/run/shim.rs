@@ -1,10 +1,7 @@
 //! Whether the command gets the shim, and how it finds it.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
+use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ration_proto::v1::{self, start_pod_request::Gpu};
@@ -12,7 +9,6 @@ use ration_shim_protocol::DIR_VARIABLE;
 
 use super::launcher::Environment;
 use crate::options::GpuArgs;
-use crate::output::complain;
 
 pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -31,38 +27,20 @@ pub struct ShimArgs {
 }
 
 impl ShimArgs {
-    pub fn choose_backend(&self, gpu: &GpuArgs, program: &OsStr) -> Result<Option<Gpu>> {
+    pub fn choose_backend(&self, gpu: &GpuArgs) -> Result<Option<Gpu>> {
         if let Some(files) = gpu.to_request()? {
             return Ok(Some(Gpu::GpuFiles(files)));
         }
-        let musl = !self.no_shim && needs_musl(program);
-        if self.no_shim || musl {
+        if self.no_shim {
             ensure!(
                 gpu.gpu_memory.is_none(),
                 "--gpu-memory needs the shim, which this command would not have"
             );
-            if musl {
-                complain(
-                    "warning: this program uses musl, which cannot load the shim, so its GPU use is not limited",
-                );
-            }
             return Ok(None);
         }
         let block_on_sync = self.block_on_sync.then_some(true);
         Ok(Some(Gpu::Shim(v1::Shim { memory_cap_bytes: gpu.gpu_memory, block_on_sync })))
     }
-}
-
-/// musl's loader ends a program whose `LD_PRELOAD` it cannot load. Its name is near the file's start.
-fn needs_musl(program: &OsStr) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let named_by_path = Path::new(program).components().count() > 1;
-    let dirs =
-        if named_by_path { vec![PathBuf::new()] } else { std::env::split_paths(&path).collect() };
-    let file = dirs.iter().map(|dir| dir.join(program)).find(|path| path.is_file());
-    let mut start = Vec::new();
-    let _ = file.map(|path| File::open(path)?.take(4096).read_to_end(&mut start));
-    start.starts_with(b"\x7fELF") && start.windows(9).any(|bytes| bytes == b"/ld-musl-")
 }
 
 /// The variables that pick the GPUs, and load the shim ahead of whatever the user preloads.

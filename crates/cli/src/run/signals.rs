@@ -1,59 +1,47 @@
-//! Passing signals on to the command, so that `ration run` outlives it and can clean up.
+//! Standing in for the command: what is sent to `ration run` reaches it once, and when it stops or is killed, so
+//! is `ration run`.
 
 use anyhow::Result;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill, raise};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpid, getsid};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 
-const PASSED_ON: [Signal; 8] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGALRM,
-    Signal::SIGWINCH,
-];
+use super::inherited::{send, suffer};
+use super::witness::Witness;
 
-pub struct Signals(SignalFd);
+/// Every signal must be blocked already.
+pub fn stand_in_for(pid: u32, mut witness: Witness) -> Result<()> {
+    let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        while let Ok(Some(info)) = signals.read_signal() {
+            take(&info, Pid::from_raw(pid.cast_signed()), &mut witness);
+        }
+    })?;
+    Ok(())
+}
 
-impl Signals {
-    /// Must be called before any thread starts. The signals are blocked, not handled, so the command
-    /// inherits the dispositions that this process was given, as under `nohup`.
-    pub fn block() -> Result<Self> {
-        let signals = SigSet::from_iter(PASSED_ON);
-        signals.thread_block()?;
-        Ok(Self(SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?))
-    }
-
-    pub fn forward_to(self, pid: u32) -> Result<()> {
-        let command = Pid::from_raw(pid.try_into()?);
-        let leads_session = getsid(None) == Ok(getpid());
-        std::thread::Builder::new().name("signals".into()).spawn(move || {
-            while let Ok(Some(info)) = self.0.read_signal() {
-                let Ok(signal) = Signal::try_from(info.ssi_signo.cast_signed()) else { continue };
-                // The terminal signals the whole foreground group, so the command has had its own.
-                // A hang-up is the exception: it goes to the session's leader alone.
-                let from_terminal = info.ssi_code == libc::SI_KERNEL;
-                if !from_terminal || (signal == Signal::SIGHUP && leads_session) {
-                    let _ = kill(command, signal);
-                }
-            }
-        })?;
-        Ok(())
+fn take(info: &siginfo, command: Pid, witness: &mut Witness) {
+    let (signal, sender) = (info.ssi_signo.cast_signed(), info.ssi_pid);
+    if signal == libc::SIGCHLD {
+        if info.ssi_code == libc::CLD_STOPPED && sender == command.as_raw().cast_unsigned() {
+            witness.watch(command, || suffer(info.ssi_status));
+        }
+    } else if ![std::process::id(), witness.pid()].contains(&sender) {
+        let has_own_group = || getpgid(Some(command)) == Ok(command);
+        if !witness.has_seen(signal) {
+            send(command.as_raw(), signal);
+        } else if getpgrp() == getpid() && has_own_group() {
+            // In our place it would have led this group, and stayed in it.
+            send(-command.as_raw(), signal);
+        }
     }
 }
 
-/// Ends this process as the command was ended, so that a shell stops its loop on Ctrl-C. Returns if this
-/// process ignores that signal.
+/// Ends this process as the command was ended, so that a shell stops its loop on Ctrl-C.
 pub fn die_of(signal: i32) {
-    let Ok(signal) = Signal::try_from(signal) else { return };
     // The command has left its own core, if any.
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     let _ = nix::sys::prctl::set_dumpable(false);
-    let _ = SigSet::from(signal).thread_unblock();
-    // The runtime's handler for memory faults steps aside the first time.
-    let _ = (raise(signal), raise(signal));
+    suffer(signal);
 }

@@ -15,6 +15,7 @@ use self::input::{MOST_CORES, RequestArgs};
 use self::report::Line;
 use crate::options::time;
 use crate::output::complain;
+use crate::replace::replace;
 
 /// The cores of a node that nothing is known of.
 pub const USUAL_CORES: f64 = 8.0;
@@ -136,9 +137,14 @@ impl Args {
         all.filter(|contender| chosen.contains(contender)).collect()
     }
 
-    fn write_plot(&self, draw: impl FnOnce() -> Result<String>) -> Result<()> {
-        let Some(path) = &self.plot else { return Ok(()) };
-        std::fs::write(path, draw()?).with_context(|| format!("cannot write {}", path.display()))
+    /// Prints the `report`, and leaves the chart if one is asked for and all goes well.
+    fn show(
+        &self,
+        draw: impl FnOnce() -> Result<String>,
+        report: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let Some(path) = &self.plot else { return report() };
+        replace(path, draw()?.as_bytes(), report)
     }
 }
 
@@ -178,11 +184,11 @@ fn compare(args: &Args, study: &Study, names: &[String]) -> Result<()> {
     let lines = lines(study, names, &contenders)?;
     let usual_pair = [Contender::Adaptive, Contender::BestStatic];
     let drawn = if contenders.len() <= 3 { &contenders } else { usual_pair.as_slice() };
-    args.write_plot(|| Ok(timeline_chart(study, names, drawn)?))?;
-    match args.output {
+    let draw = || Ok(timeline_chart(study, names, drawn)?);
+    args.show(draw, || match args.output {
         Format::Json => report::json(&lines),
         Format::Table => Ok(report::comparison(&lines, contenders.len())?),
-    }
+    })
 }
 
 fn size(args: &Args, study: &Study, names: &[String]) -> Result<()> {
@@ -195,18 +201,18 @@ fn size(args: &Args, study: &Study, names: &[String]) -> Result<()> {
     for reservation in reservations {
         all.extend(lines(&study.with_tokens(reservation), names, &contenders)?);
     }
-    args.write_plot(|| {
+    let draw = || {
         let curve = |&contender: &Contender| {
             let own = all.iter().filter(|line| line.contender == contender);
             (contender, own.filter_map(|line| Some((line.tokens, line.outcome.time()?))).collect())
         };
         let curves: Vec<_> = contenders.iter().map(curve).collect();
         Ok(sizing_chart(&names[0], report::measure(&all[0]), &curves)?)
-    })?;
-    match args.output {
+    };
+    args.show(draw, || match args.output {
         Format::Json => report::json(&all),
         Format::Table => {
             Ok(report::sizing(&all, &contenders, study.run(Contender::Unlimited)?[0])?)
         }
-    }
+    })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Mode, Pod};
 use crate::account::Ledger;
-use crate::lane::{LONGEST_GAP, Lane, RECENT};
+use crate::lane::{LONGEST_GAP, Lane, RECENT, Resource};
 use crate::policies::horizon;
 use crate::share::{Bid, Kind};
 use crate::terms::PolicyKind;
@@ -146,6 +146,10 @@ impl Pod {
             true => bid.limit - band,
             false => bid.limit,
         };
+        // A quota just below whole cores would show a runtime one core fewer than the pod pays for.
+        let bought = self.income() / lane.price();
+        let is_due = lane.resource() == Resource::Cpu && !lane.grant.cut && bid.limit >= bought;
+        let least = if is_due { least.max(bought) } else { least };
         // Only savings can pay for a limit that is too high.
         let is_covered = queue > Tokens::ZERO || lane.is_lent();
         let affordable = if is_covered { lane.ceiling() } else { lane.asked() };

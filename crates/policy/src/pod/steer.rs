@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{CPU_LANE, Mode, Pod};
 use crate::lane::{Decision, Lane, Reason, Resource};
-use crate::policies::{Observation, Standing, horizon};
+use crate::policies::{DEEP_DEBT, Observation, Standing, horizon};
 use crate::split::split;
 use crate::terms::Bounds;
 use crate::units::{Percent, Seconds, TokenRate, Tokens};
@@ -23,6 +23,11 @@ impl Pod {
         let even_part = queue / horizon(interval, &self.lanes) / (self.lanes.len() + 1) as f64;
         let ceiling = self.terms.gpu.ceiling.unwrap_or(Percent::WHOLE);
         (even_part / self.prices.gpu()).max(Percent::ZERO).min(ceiling)
+    }
+
+    /// Whether it owes more than a limit's overshoot explains.
+    pub fn is_deep_in_debt(&self) -> bool {
+        self.policy.own_queue().is_none() && self.queue() < -DEEP_DEBT * self.income()
     }
 
     /// The reservation split by long-run use, with at least a quarter of it for CPU and a quarter

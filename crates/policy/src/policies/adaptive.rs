@@ -1,6 +1,6 @@
 //! The `adaptive` policy: a pod pays for what it uses, and its limits are all that its tokens buy.
 
-use super::{Observation, Policy, Standing, answer};
+use super::{Observation, Policy, Standing, answer, at_least, has_unlimited_gpu};
 use crate::lane::{Decision, Lane, Reason};
 use crate::split::split_by;
 use crate::units::{Percent, Seconds, TokenRate, Tokens};
@@ -13,8 +13,10 @@ const PERIOD: Seconds = Seconds(0.1);
 /// The part of the income that each resource claims whatever it has used. Without it, a resource
 /// that has been idle could never win tokens from a greedy one.
 const FOOTHOLD: f64 = 0.02;
-/// A debt of more than the income of this long puts the pod on its floors.
-const DEEP_DEBT: Seconds = Seconds(2.0);
+/// GPUs that cost less than this part of the income are idle.
+const IDLE: f64 = 0.002;
+/// A debt of more than the income of this long puts the pod's GPUs on their floors.
+pub(crate) const DEEP_DEBT: Seconds = Seconds(2.0);
 
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {
@@ -25,6 +27,16 @@ pub(super) struct Adaptive {
 pub(crate) fn horizon(interval: Seconds, lanes: &[Lane]) -> Seconds {
     let lag = lanes.iter().map(|lane| lane.terms.lag).fold(Seconds::ZERO, Seconds::max);
     DECISIONS_TO_SPEND * interval.max(PERIOD) + lag
+}
+
+/// The price of what the pod has lately used of its GPUs.
+fn gpu_cost(lanes: &[Lane]) -> TokenRate {
+    lanes.iter().skip(1).map(|lane| lane.price() * lane.usage()).sum()
+}
+
+/// What keeps a pod in debt usable: half of its income for CPU, or a quarter while its GPUs take more than that.
+fn working_share(income: TokenRate, lanes: &[Lane]) -> TokenRate {
+    if gpu_cost(lanes) > income / 4.0 { income / 4.0 } else { income / 2.0 }
 }
 
 fn reason(lane: &Lane, limit: Percent, repaying: bool) -> Reason {
@@ -48,10 +60,13 @@ impl Policy for Adaptive {
         let from_savings = queue.max(Tokens::ZERO) / horizon(interval, lanes);
         // A debt is repaid in steps. A limit that followed it smoothly would be written on every
         // tick, and the refills would keep the debt from shrinking.
-        let budget = match repaying {
-            false => income + from_savings,
-            true if queue >= -DEEP_DEBT * income => income / 2.0,
-            true => TokenRate::ZERO,
+        let (budget, for_cpu) = match repaying {
+            // Runtimes size their pools from the quota, so idle GPUs must not take from it.
+            false if gpu_cost(lanes) < IDLE * income => (income + from_savings, income),
+            false => (income + from_savings, TokenRate::ZERO),
+            true if queue < -DEEP_DEBT * income => (TokenRate::ZERO, working_share(income, lanes)),
+            true if has_unlimited_gpu(lanes) => (income / 2.0, income / 4.0),
+            true => (income / 2.0, TokenRate::ZERO),
         };
         let even_part = from_savings / lanes.len() as f64 + FOOTHOLD * income;
         // Tokens go to the resources that cannot be borrowed at present.
@@ -63,7 +78,7 @@ impl Policy for Adaptive {
         // A stall on one resource lowers the use of the others too.
         let stall = lanes.iter().filter_map(Lane::stall).fold(0.0, f64::max);
         let decide = |lane: &Lane| {
-            let limit = limit(lane);
+            let limit = at_least(for_cpu, lane, limit(lane));
             Decision { limit, reason: reason(lane, limit, repaying), demand: lane.unstalled(stall) }
         };
         answer(&mut self.decisions, lanes.iter().map(decide))

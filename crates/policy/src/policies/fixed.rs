@@ -1,8 +1,9 @@
 //! The `static` policy: a fixed split of the reservation.
 
-use super::{Observation, Policy, answer};
+use super::{Observation, Policy, answer, at_least, has_unlimited_gpu};
 use crate::lane::{Decision, Lane, Reason};
 use crate::split::split;
+use crate::units::TokenRate;
 
 #[derive(Debug)]
 pub(super) struct Fixed {
@@ -31,8 +32,12 @@ impl Policy for Fixed {
         let is_stale = |lane: &Lane| lane.decision.reason != reason || !lane.terms.enforced;
         let budget = lanes.iter().any(is_stale).then_some(share * standing.income);
         let limit = budget.map(|budget| split(lanes, budget, self.cpu_share));
+        let is_crowded_out = standing.repaying && has_unlimited_gpu(lanes);
+        let for_cpu = if is_crowded_out { standing.income / 4.0 } else { TokenRate::ZERO };
         let decide = |lane: &Lane| Decision {
-            limit: limit.as_ref().map_or(lane.asked(), |limit| limit(lane)),
+            limit: limit
+                .as_ref()
+                .map_or(lane.asked(), |limit| at_least(for_cpu, lane, limit(lane))),
             reason,
             demand: lane.gauge.reading.unwrap_or(lane.demand()),
         };

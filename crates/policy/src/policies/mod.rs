@@ -4,10 +4,10 @@ mod adaptive;
 mod fixed;
 mod kuscale;
 
-pub(crate) use self::adaptive::horizon;
-use crate::lane::{Decision, Lane};
+pub(crate) use self::adaptive::{DEEP_DEBT, horizon};
+use crate::lane::{Decision, Lane, Resource};
 use crate::terms::{PolicyKind, Terms};
-use crate::units::{Seconds, TokenRate, Tokens};
+use crate::units::{Percent, Seconds, TokenRate, Tokens};
 
 /// How the pod stands as a whole.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +41,19 @@ pub(crate) trait Policy: std::fmt::Debug + Send {
     /// The queue, for a policy that keeps it by a rule of its own.
     fn own_queue(&self) -> Option<Tokens> {
         None
+    }
+}
+
+/// Whether a GPU that nothing limits is paid for before the CPU.
+fn has_unlimited_gpu(lanes: &[Lane]) -> bool {
+    lanes.iter().skip(1).any(|lane| !lane.terms.enforced)
+}
+
+/// A lane's `limit`, or for the CPU what `for_cpu` buys if that is more.
+fn at_least(for_cpu: TokenRate, lane: &Lane, limit: Percent) -> Percent {
+    match lane.resource() {
+        Resource::Cpu => limit.max((for_cpu / lane.price()).min(lane.ceiling())),
+        Resource::Gpu(_) => limit,
     }
 }
 

@@ -42,6 +42,55 @@ fn an_observed_pod_runs_up_no_debt() {
     assert_near(pod.ledger().queue.0, 10.0, 10.0);
 }
 
+#[test]
+fn a_debt_stops_at_one_bank_and_leaves_a_working_share_of_the_cpu() {
+    let unlimited: fn(&mut Pod) = |pod| pod.set_enforced(1, false);
+    let fixed_too: fn(&mut Pod) = |pod| {
+        pod.set_terms(fixed(200.0, 50.0)).unwrap();
+        pod.set_enforced(1, false)
+    };
+    // The first has a limit on its GPU, and goes around it.
+    for prepare in [|_: &mut Pod| (), unlimited, fixed_too] {
+        let pod = fed(36_000, prepare, |pod, lane| Some([pod.cpu().limit().0, 100.0][lane]));
+        let Ledger { queue, earned, paid, forgiven, .. } = pod.ledger();
+        assert_near(queue.0, -12_000.0, 1e-6);
+        assert_near((earned - paid + forgiven).0, queue.0, 1.0);
+        assert_near(forgiven.0, 150.0 * 3600.0 - 12_000.0, 500.0);
+        assert_eq!((pod.cpu().limit(), pod.cpu().reason()), (Percent(50.0), Reason::Debt));
+    }
+}
+
+#[test]
+fn the_deepest_debt_is_repaid_in_two_banks_time_on_half_of_the_income() {
+    let mut world = World::new(800.0).with(terms(200.0), Gpu::Metered);
+    world.change(0, |pod| pod.set_ledger(Ledger { queue: Tokens(-1e9), ..Ledger::default() }));
+    assert_near(world.hold(115.0, &[[800.0, 0.0]])[0][0], 100.0, 2.0);
+    world.hold(7.0, &[[800.0, 0.0]]);
+    assert_near(world.hold(10.0, &[[800.0, 0.0]])[0][0], 200.0, 6.0);
+}
+
+#[test]
+fn a_pod_that_has_been_idle_has_at_least_the_quota_that_its_tokens_buy() {
+    for (gpu, bank) in [Gpu::None, Gpu::Metered].into_iter().flat_map(|it| [(it, 0), (it, 60)]) {
+        for before in [IDLE, [800.0, 0.0], [0.0, 100.0], [800.0, 100.0], [170.0, 10.0]] {
+            let terms = ration_policy::Terms { bank: Duration::from_secs(bank), ..terms(200.0) };
+            let mut world = World::new(800.0).with(terms, gpu);
+            assert!(world.limit(0, 0) >= 200.0, "at its start, with {gpu:?}");
+            world.hold(20.0, &[before]);
+            // With no bank, only the average of its GPU use shows that it has stopped.
+            world.hold(if bank == 0 { 4.0 } else { 0.6 }, &[IDLE]);
+            for _ in 0..700 {
+                assert!(
+                    world.limit(0, 0) >= 200.0,
+                    "{gpu:?}, {bank}, {before:?}: {}",
+                    world.limit(0, 0)
+                );
+                world.hold(0.1, &[IDLE]);
+            }
+        }
+    }
+}
+
 /// A pod after 10 s of constant CPU use and a saturated GPU.
 fn with_cpu_use(percent: f64, prepare: fn(&mut Pod)) -> Pod {
     fed(100, prepare, |pod, lane| Some([percent, pod.gpus()[0].limit().0][lane]))

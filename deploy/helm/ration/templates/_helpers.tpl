@@ -70,6 +70,7 @@ pause = {{ .Values.allow.pause }}
 kuscale = {{ .Values.allow.kuscale }}
 full_queue = {{ .Values.allow.fullQueue }}
 borrow = {{ .Values.allow.borrow | default false }}
+until_ready = {{ .Values.allow.untilReady | default "5m" | toJson }}
 {{- with .Values.allow.bank }}
 bank = {{ toJson . }}
 {{- end }}

@@ -165,9 +165,9 @@ fn floors_and_ceilings_bound_the_quota() {
     group.start("spin 60 1");
     assert_within(Group::measure([&group], 3.0)[0], 26.0..=33.0);
 
-    // A debt is run up behind the agent's back, and puts the pod on its floor.
+    // A debt is run up behind the agent's back, and leaves the pod half of its income, or its floor.
     agent.ration("remove job").succeeds();
-    agent.add(&group, "job --tokens 4 --cpu-floor 1.5").succeeds();
+    agent.add(&group, "job --tokens 3 --cpu-floor 1.5").succeeds();
     agent.signal(Signal::SIGSTOP);
     let enough = group.used() + 0.5;
     wait_for(10.0, "a debt", || {

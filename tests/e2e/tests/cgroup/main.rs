@@ -1,8 +1,10 @@
 //! The cgroup suite. It runs on this host's kernel, and what differs on cgroup v2 again in a VM.
 
 mod budget;
+mod damage;
 mod faults;
 mod guard;
+mod harm;
 mod log;
 mod recording;
 mod refusals;
@@ -20,11 +22,15 @@ const SAME_ON_V2: &[&str] = &[
     "budget::a_pod_with_savings_takes_every_core",
     "budget::floors_and_ceilings",
     "budget::raising_a_reservation",
+    "damage::a_full_disk",
+    "damage::a_deleted",
+    "damage::a_pod_that_cannot",
     "faults::a_paused_pod",
     "faults::one_pods_garbled_file",
     "faults::pods_that_come_and_go",
     "guard::a_hung_steering_thread",
     "guard::time_that_the_agent_misses",
+    "harm::",
     "log::",
     "recording::an_observing_agent",
     "recording::under_sudo",

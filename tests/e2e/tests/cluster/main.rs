@@ -55,6 +55,7 @@ const MEASURING: &[Check] = checks![
     gpus::a_pods_budget_moves_between_cpu_and_gpu,
     gpus::slots_decide_which_gpus_a_pod_sees_and_its_memory,
     gpus::init_containers_sidecars_and_jobs_share_one_budget,
+    pods::a_pod_borrows_until_it_is_ready_and_again_when_it_restarts,
     lifecycle::steering_and_registration_go_on_without_the_api_server,
     modes::a_borrower_takes_what_a_pod_with_no_tokens_leaves,
     modes::spreading_parts_pods_that_arrive_together_but_not_a_pods_containers,

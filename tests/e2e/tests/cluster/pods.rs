@@ -107,6 +107,37 @@ pub fn annotations_set_terms_and_bad_ones_give_events(cluster: &Cluster) {
     assert!(cgroup.limit().is_infinite() && cluster.steered("tuned").is_null());
 }
 
+pub fn a_pod_borrows_until_it_is_ready_and_again_when_it_restarts(cluster: &Cluster) {
+    let script = "while [ ! -e /dev/end ]; do :; done; exit 1";
+    let mut container = shell(script, tokens(15));
+    container["resources"]["requests"] = json!({"cpu": "100m"});
+    container["readinessProbe"] = json!({"exec": {"command": ["sh", "-c", "[ -e /dev/ready ]"]}, "periodSeconds": 1, "timeoutSeconds": 10});
+    let mut pod = cluster.pod("starting", container);
+    pod["metadata"]["annotations"] = json!({"ration.dev/borrow": "until-ready"});
+    pod["spec"]["restartPolicy"] = json!("Always");
+    cluster.run_steered(&pod);
+    let cgroup = cluster.cgroup("starting");
+    let uses = |borrows: bool, range| {
+        wait_for(60.0, "the change", || {
+            let pod = cluster.steered("starting");
+            pod["borrow"] == borrows
+                && pod["cpu"]["reason"] != "open"
+                && pod["cpu"]["usage_percent"].as_f64() > Some(10.0)
+        });
+        sleep(1.0);
+        assert_within(Group::measure([&cgroup], 3.0)[0], range);
+    };
+    let touch = |file| {
+        cluster.script("exec kubectl exec starting -- sh -c").arg(format!(": >{file}")).output()
+    };
+    uses(true, 70.0..=130.0);
+    touch("/dev/ready").unwrap();
+    uses(false, 10.0..=25.0);
+    touch("/dev/end").unwrap();
+    uses(true, 70.0..=130.0);
+    assert!(cluster.events("starting", "InvalidAnnotation").is_empty());
+}
+
 pub fn a_static_pod_is_found(cluster: &Cluster) {
     let file = cluster.dir.path().join("state/static/pod.json");
     fs::write(&file, cluster.pod("static", shell(IDLE, tokens(15))).to_string()).unwrap();

@@ -43,7 +43,7 @@ fn a_login_is_covered_once_and_commands_run_beside_it() {
     let login = lab.agent.pod(&session.name());
     assert_eq!((&login["account"], &login["owner"]), (&"ann".into(), &ANN.to_string().into()));
     let preloaded = session.ask("echo \"$LD_PRELOAD\"");
-    assert!(preloaded.ends_with("/libgemini_shim.so"));
+    assert!(preloaded.ends_with(ration_shim_embed::entry::PRELOAD));
     assert_eq!(
         session.ask("sh -c 'eval \"$(ration login --pid $$)\"; echo \"$LD_PRELOAD\"'"),
         preloaded

@@ -39,7 +39,7 @@ fn a_program_without_cuda_gets_no_thread_and_no_socket() {
     let process = PathBuf::from(format!("/proc/{}", shell.pid()));
     let state = || fs::read_to_string(process.join("stat")).unwrap();
     ration_shim_tests::eventually("it sleeps", || state().contains("(sleep) S"));
-    assert!(fs::read_to_string(process.join("maps")).unwrap().contains("libgemini_shim.so"));
+    assert!(fs::read_to_string(process.join("maps")).unwrap().contains("libgemini_shim_entry.so"));
     assert_eq!(fs::read_dir(process.join("task")).unwrap().count(), 1);
     assert!(pod.attached_pids().is_empty() && pod.read().is_empty());
 }
@@ -58,8 +58,29 @@ fn a_program_linked_against_the_driver_is_metered() {
                 || cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, parameters, 0) || cuCtxSynchronize();
         }";
     let program = compile(&node, "cc", "linked", source, &["./libcuda.so.1"]).unwrap();
-    output(&mut node.command("a", program, ""));
-    near("seconds billed", reading(&pod, 0).used.as_secs_f64(), 0.2, 0.01);
+    output(&mut node.command("a", &program, ""));
+    output(node.command("a", &program, "").env("LD_PRELOAD", node.path("libgemini_shim.so")));
+    let flags = ["./libcuda.so.1", "-fsanitize=address"];
+    let sanitized = compile(&node, "cc", "sanitized", source, &flags).unwrap();
+    output(node.command("a", "setarch", "-R").arg(sanitized).env("ASAN_OPTIONS", "detect_leaks=0"));
+    near("seconds billed", reading(&pod, 0).used.as_secs_f64(), 0.6, 0.03);
+
+    fs::remove_file(node.path("libgemini_shim.so")).unwrap();
+    let ran = node.command("a", program, "").output().unwrap();
+    assert!(ran.status.success() && String::from_utf8_lossy(&ran.stderr).contains("not limited"));
+}
+
+#[test]
+fn the_entry_exports_what_the_shim_does_and_needs_no_particular_glibc() {
+    let node = Node::start();
+    let symbols = |flag: &str, file: &str| {
+        output(Command::new("nm").args(["-Dj", flag]).arg(node.path(file)))
+    };
+    let (shim, entry) = ("libgemini_shim.so", "entry/libgemini_shim_entry.so");
+    let wrapped = symbols("--defined-only", shim);
+    let wrapped = Vec::from_iter(wrapped.lines().filter(|name| !name.starts_with("gemini_")));
+    assert_eq!(symbols("--defined-only", entry), wrapped.join("\n"));
+    assert!(!symbols("--undefined-only", entry).contains("GLIBC_2.3"));
 }
 
 #[test]
@@ -77,7 +98,7 @@ fn other_interposers_still_find_the_next_function() {
     assert_eq!(output(node.command("a", "id", "-u").env("LD_PRELOAD", preload)), "4242");
 }
 
-/// musl ignores `/etc/ld.so.preload`, which is why the shim is injected through that file.
+/// On Kubernetes the shim comes through `/etc/ld.so.preload`, which musl ignores.
 #[test]
 fn a_musl_image_starts() {
     let node = Node::start();

@@ -3,6 +3,7 @@
 use ration_policy::{Mode, Percent, PolicyKind, TokenRate};
 
 use super::super::allocations::Granted;
+use super::super::manifest::Progress;
 use super::super::offer::Offer;
 use super::*;
 use crate::engine::tests::world::{GPU, NO_LIMIT, World, cgroup, gpu, reserve};
@@ -142,7 +143,47 @@ fn a_pod_that_cannot_be_adopted_is_awaited_for_ten_seconds_and_then_reported() {
             cluster.reasons == ["NotSteered"].into()
                 && !cluster.reconciler.awaits_a_pod(cluster.world.now)
         );
+        assert_eq!(cluster.world.problems(), "", "nothing of it runs yet");
+        cluster.manifest().progress.any_runs = true;
+        cluster.run(2);
+        assert!(cluster.world.problems().starts_with("cannot take up pod \"ns/web\""));
+        cluster.manifest().finished = true;
+        cluster.run(1);
+        assert_eq!(cluster.world.problems(), "");
     }
+}
+
+/// The seconds for which the pod borrows, of the next so many in which it has made this `progress`.
+fn borrowing(cluster: &mut Cluster, progress: Progress, seconds: usize) -> usize {
+    cluster.manifest().progress = progress;
+    let borrows = |_: &usize| {
+        cluster.run(2);
+        cluster.pod().spec.terms.borrow
+    };
+    (0..seconds).filter(borrows).count()
+}
+
+#[test]
+fn a_pod_borrows_while_it_starts_or_restarts_and_for_a_bounded_time() {
+    let mut cluster = Cluster::new("allow.until_ready = '30s'");
+    cluster.annotate("borrow", "until-ready");
+    cluster.world.group("a").demand[0] = Percent(400.0);
+    let unready = Progress { any_runs: true, all_run: true, ..Progress::default() };
+    assert_eq!(borrowing(&mut cluster, Progress::default(), 100), 100, "while its image is pulled");
+    assert_eq!(borrowing(&mut cluster, unready, 10), 10);
+    assert!(cluster.world.limit("a") >= 400.0 && cluster.pod().ledger.queue.0 > -1.0);
+    assert_eq!(borrowing(&mut cluster, Progress { is_ready: true, ..unready }, 60), 0);
+    assert!(cluster.world.limit("a") < 61.0);
+    assert_eq!(borrowing(&mut cluster, unready, 10), 0, "a probe that fails later is no start");
+    assert_eq!(borrowing(&mut cluster, Progress { restarts: 1, ..unready }, 100), 30);
+
+    // It restarts every minute, and is ready for half of that.
+    let round = |restarts| {
+        borrowing(&mut cluster, Progress { restarts, ..unready }, 30)
+            + borrowing(&mut cluster, Progress { restarts, is_ready: true, ..unready }, 30)
+    };
+    let lent: usize = (2..12).map(round).sum();
+    assert!((40..=100).contains(&lent) && cluster.reasons.is_empty(), "{lent}");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! - `jitter SECONDS`: the same on one thread, with short sleeps at random.
 //! - `spread THREADS`: spins until it is stopped, with its threads dealt out over the cores.
 //! - `burst IDLE CPU`: sleeps, then does that much CPU work. Prints how long the work took.
+//! - `cores IDLE_MS`: sleeps. Prints how many threads Rust would then put in a pool.
 //! - `metered CPU`: does that much CPU work. Prints what its cgroup has used by the kernel's count.
 //! - `alternate DIR ROUNDS CPU GPU`: real CPU work, then GPU work, in turn. The GPU is a model that
 //!   obeys and meters through KuScale's files in DIR. Prints how long it all took.
@@ -124,6 +125,10 @@ fn main() {
         "burst" => {
             sleep(number(1));
             timed(|| work(number(2)))
+        }
+        "cores" => {
+            sleep(number(1) / 1000.0);
+            std::thread::available_parallelism().unwrap().get() as f64
         }
         "metered" => {
             work(number(1));

@@ -17,7 +17,9 @@ fn global(name: &CStr) -> usize {
 fn launches_seen() -> u64 {
     // SAFETY: that is the shim's signature.
     unsafe {
-        std::mem::transmute::<usize, extern "C" fn() -> u64>(global(c"gemini_shim_launches"))()
+        let shim = libc::dlopen(c"libgemini_shim.so".as_ptr(), libc::RTLD_LAZY);
+        let count = libc::dlsym(shim, c"gemini_shim_launches".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> u64>(count)()
     }
 }
 

@@ -1,15 +1,16 @@
 //! `ration explain`: the reason for a pod's limits, or how a job went, in a few plain lines.
 
+mod lead;
+
 use anyhow::Result;
 use ration_proto::v1::{GetPodRequest, LedgerFilter, ListJobsRequest, Pod, Resource};
 use tonic::Code;
 
+use self::lead::NOTICEABLE;
+pub use self::lead::label;
 use crate::client::{Client, Failure, Need, Server};
 use crate::options::PodName;
 use crate::output::{amount, say, timestamp};
-
-/// Outside work that uses less than this, in percent, is not worth a line.
-const NOTICEABLE: f64 = 10.0;
 
 pub fn run(PodName { name, node }: PodName, server: &Server) -> Result<()> {
     let client = server.connect(Need::Read)?;
@@ -91,6 +92,10 @@ pub fn summary(pod: &Pod) -> Vec<String> {
         [pod.earned_tokens, pod.paid_tokens, pod.used_tokens, pod.borrowed_tokens].map(amount);
     let mut tokens = format!("tokens earned {earned}, paid {paid}, used {spent}");
     tokens.extend((pod.borrowed_tokens > 0.0).then(|| format!(", borrowed {borrowed}")));
+    tokens.extend(
+        (pod.forgiven_tokens >= 1.0 && pod.account.is_empty())
+            .then(|| format!(", forgiven {}", amount(pod.forgiven_tokens))),
+    );
     let held = format!("; held back {held_back_seconds:.2} s ({}%)", of_age(*held_back_seconds));
     let mut lines = vec![
         format!("{age_seconds:.2} s at {reservation} tokens ({policy}): {used}"),
@@ -100,18 +105,8 @@ pub fn summary(pod: &Pod) -> Vec<String> {
     lines
 }
 
-/// "CPU", or "GPU" with its index. Of several GPUs with none, each goes by the start of its id.
-pub fn label(pod: &Pod, resource: &Resource) -> String {
-    match (resource.id.as_str(), resource.index, pod.gpus.len()) {
-        ("cpu", ..) => "CPU".to_owned(),
-        (_, Some(index), _) => format!("GPU {index}"),
-        (_, None, 1) => "GPU".to_owned(),
-        (id, ..) => format!("GPU {:.8}", id.trim_start_matches("GPU-")),
-    }
-}
-
 pub fn explain(pod: &Pod) -> Vec<String> {
-    let (name, Pod { reservation, policy, account_tokens, .. }) = (pod.full_name(), pod);
+    let Pod { reservation, policy, account_tokens, .. } = pod;
     let income = match pod.account.as_str() {
         "" => format!("earns {reservation} tokens a second"),
         _ if reservation < account_tokens => {
@@ -119,20 +114,14 @@ pub fn explain(pod: &Pod) -> Vec<String> {
         }
         _ => format!("shares its account's {account_tokens} tokens a second"),
     };
-    let mut lines = vec![format!("{name} {income}, under the {policy} policy.")];
-    if pod.stale {
-        lines.push(format!(
-            "Its node {} has stopped reporting, so this may be out of date.",
-            pod.node
-        ));
-    }
+    let mut lines = lead::lead(pod);
     if pod.state == "waiting" {
-        lines.push(format!("It waits for {}: its unit is not running, or `ration doctor` says why that cannot be opened.", pod.cgroup));
         return lines;
     }
+    lines.push(format!("It {income}, under the {policy} policy."));
     if pod.state == "observed" {
         lines.push(format!(
-            "It is only observed, and these are the limits that it would have. So far it would need {} tokens and {} GPU slot(s).",
+            "These are the limits that it would have. So far it would need {} tokens and {} GPU slot(s).",
             pod.needed_tokens, pod.needed_gpu_slots
         ));
     }
@@ -164,6 +153,12 @@ pub fn explain(pod: &Pod) -> Vec<String> {
     if reservation < account_tokens && pod.account_queue_tokens < -0.5 * account_tokens {
         lines.push(format!("Its account owes {} tokens.", amount(-pod.account_queue_tokens)));
     }
+    lines.extend((pod.forgiven_tokens >= 1.0).then(|| {
+        format!(
+            "A debt stops at one bank, so {} tokens have been forgiven.",
+            amount(pod.forgiven_tokens)
+        )
+    }));
     lines.extend((pod.namespace.is_empty() && !pod.owner.is_empty()).then(|| whose(pod)));
     lines.extend(pod.exit_status.map(|it| {
         format!("Its command has ended with exit status {it}, and left processes behind.")
@@ -177,7 +172,10 @@ pub fn explain(pod: &Pod) -> Vec<String> {
             pod.repairs
         ));
     }
-    lines.extend(pod.problems.iter().map(|problem| format!("Problem: {problem}")));
+    let unsaid = Vec::from_iter(
+        pod.problems.iter().filter(|it| !lines.iter().any(|line| line.contains(*it))),
+    );
+    lines.extend(unsaid.into_iter().map(|problem| format!("Problem: {problem}")));
     lines
 }
 
