@@ -11,9 +11,9 @@ const MOST_PAID_AHEAD: PercentSeconds = PercentSeconds(100.0);
 /// A debt may reach the income of this long however small the bank is, so that an enforcer's overshoot is repaid.
 const LEAST_CREDIT: Seconds = Seconds(1.0);
 
-/// The part of a `queue`'s debt that is more than one `bank`.
-pub(crate) fn excess_debt(queue: Tokens, bank: Tokens, income: TokenRate) -> Tokens {
-    (-queue - bank.max(income * LEAST_CREDIT)).max(Tokens::ZERO)
+/// The lowest that a queue goes: a debt of one `bank`.
+pub(crate) fn deepest(bank: Tokens, income: TokenRate) -> Tokens {
+    -bank.max(income * LEAST_CREDIT)
 }
 
 /// Balances and running totals.
@@ -133,9 +133,8 @@ impl Account {
     }
 
     fn forgive(&mut self) {
-        let excess = excess_debt(self.ledger.queue, self.bank, self.income);
-        self.ledger.queue += excess;
-        self.ledger.forgiven += excess;
+        let kept = self.ledger.queue.max(deepest(self.bank, self.income));
+        self.ledger.forgiven += kept - std::mem::replace(&mut self.ledger.queue, kept);
     }
 
     /// Replaces the income and the queue with a part of another's.

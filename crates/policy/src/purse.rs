@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::account::excess_debt;
+use crate::account::deepest;
 use crate::membership::PurseId;
 use crate::pod::{Part, Pod};
 use crate::units::{Percent, TokenRate, Tokens};
@@ -31,8 +31,8 @@ pub struct Purse {
 impl Purse {
     /// With the `queue`, as far as the bank allows savings or a debt.
     fn holding(self, queue: Tokens) -> Self {
-        let excess = excess_debt(queue, self.bank, self.income);
-        Self { queue: queue.min(self.bank) + excess, forgiven: self.forgiven + excess, ..self }
+        let kept = queue.max(deepest(self.bank, self.income));
+        Self { queue: kept.min(self.bank), forgiven: self.forgiven + (kept - queue), ..self }
     }
 }
 

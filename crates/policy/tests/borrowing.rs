@@ -96,10 +96,10 @@ fn a_purses_debt_outlives_its_pod_and_leaves_a_login_its_shell() {
     assert_near(world.limit(2, 0), 30.0, 1e-6);
 
     let owed = -world.host.node().purse(PurseId(0)).unwrap().queue.0;
-    world.change(1, |pod| pod.bill_absence(Duration::ZERO, [(0, Duration::from_secs(100))]));
-    let Purse { queue, forgiven, .. } = world.host.node().purse(PurseId(0)).unwrap();
-    assert_near(queue.0, -3600.0, 1e-6);
-    assert_near(forgiven.0, owed + 10_000.0 - 3600.0, 1e-6);
+    world.change(1, |pod| pod.bill_absence(Duration::ZERO, [(0, Duration::from_secs(10_000))]));
+    let Purse { queue, bank, forgiven, .. } = world.host.node().purse(PurseId(0)).unwrap();
+    assert_near(queue.0, -bank.0, 1e-6);
+    assert_near(forgiven.0, owed + 1e6 - bank.0, 1e-6);
 }
 
 #[test]

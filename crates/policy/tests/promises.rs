@@ -361,12 +361,14 @@ proptest! {
             pods[0].record(0, Sample { used: cpu, throttled: Some(cpu_throttled) });
             pods[0].record(1, Sample { used: gpu, throttled: Some(gpu_throttled) });
             node.tick(elapsed, &mut pods);
-            let (terms, Ledger { queue, earned, paid, used, .. }) = (pods[0].terms(), pods[0].ledger());
+            let (terms, Ledger { queue, earned, paid, used, forgiven, .. }) = (pods[0].terms(), pods[0].ledger());
             prop_assert!([queue, earned, paid, used].iter().all(|tokens| tokens.0.is_finite()));
             // KuScale's own queue holds a second of income, whatever the bank and the charges.
-            let unspent = earned - paid + 1e-9 * (earned + paid);
+            let unspent = earned - paid + forgiven + 1e-9 * (earned + paid);
             let most = if kuscale { Tokens(terms.reservation.get()) } else { terms.bank_tokens().min(unspent) };
             prop_assert!(queue <= most, "{queue} is more than {most}");
+            let deepest = terms.bank_tokens().0.max(terms.reservation.get());
+            prop_assert!(kuscale || queue.0 >= -deepest, "{queue} is below {deepest}");
             for lane in pods[0].lanes() {
                 prop_assert!(lane.limit().0 > 0.0 && lane.limit().0 <= 400.0, "{lane:?}");
             }

@@ -18,6 +18,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   test --beside COMMAND...
                     the same, and run COMMAND, which may compile, while the cluster's tests wait
   bench [NAME...]   run the benchmarks on the real kernel
+  soak              kill the agent and its clients 10,000 times, and run 100,000 short jobs
   image             write the container image to target/ration-image.tar
   package           write ration.deb and ration.tar.gz to target/packages";
 
@@ -27,6 +28,7 @@ fn main() -> Result<()> {
     match args.split_first() {
         Some((task, rest)) if task == "test" => stage("the tests", || test::test(rest)),
         Some((task, rest)) if task == "bench" => bench(rest),
+        Some((task, [])) if task == "soak" => stage("the soak", test::soak),
         Some((task, [])) if task == "image" => image(),
         Some((task, [])) if task == "package" => package(),
         _ => bail!("{USAGE}"),

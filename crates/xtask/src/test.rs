@@ -33,8 +33,21 @@ pub fn test(arguments: &[String]) -> Result<()> {
     }
 }
 
+/// The endurance suite's soaks at their full length, on a release build.
+pub fn soak() -> Result<()> {
+    let packages = "--release --package ration --package ration-e2e";
+    run(&mut cargo(&format!("build --locked {packages}")))?;
+    run(cargo_test_of(packages)?
+        .args(["--test", "endurance", "--", "--nocapture", "soak_of"])
+        .env("SOAK", "1"))
+}
+
 fn cargo_test() -> Result<Command> {
-    let mut test = cargo("test --locked --workspace --no-fail-fast --config");
+    cargo_test_of("--workspace")
+}
+
+fn cargo_test_of(packages: &str) -> Result<Command> {
+    let mut test = cargo(&format!("test --locked {packages} --no-fail-fast --config"));
     test.arg(format!("target.'cfg(unix)'.runner = {:?}", as_root()?));
     Ok(test)
 }

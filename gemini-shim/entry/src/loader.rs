@@ -54,6 +54,12 @@ pub fn find(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     core::hint::black_box(found)
 }
 
+/// The handle for the program and all that it is linked against.
+pub fn program() -> *mut c_void {
+    // SAFETY: a null path loads nothing.
+    unsafe { dlopen(core::ptr::null(), RTLD_LAZY) }
+}
+
 pub fn has_driver() -> bool {
     // SAFETY: the name is a C string, and `RTLD_NOLOAD` runs no code.
     unsafe {

@@ -26,12 +26,13 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
         let next = next.unwrap_or(past_the_entry);
         if name.is_null() || !is_wrapped(name) {
             next
-        } else if handle != RTLD_DEFAULT && handle != RTLD_NEXT {
-            as_dlsym(loader::in_shim(c"dlsym")).unwrap_or(next)
-        } else if loader::has_driver() {
-            next
         } else {
-            past_the_entry
+            let is_global = [RTLD_DEFAULT, RTLD_NEXT, loader::program()].contains(&handle);
+            match (loader::has_driver(), is_global) {
+                (false, true) => past_the_entry,
+                (true, false) => as_dlsym(loader::in_shim(c"dlsym")).unwrap_or(next),
+                _ => next,
+            }
         }
     }
 }

@@ -74,7 +74,7 @@ fn wish_of(pod: &PodView) -> Wish {
 }
 
 fn savings(pod: &PodView) -> Tokens {
-    pod.ledger.queue + pod.ledger.withheld
+    pod.ledger.queue + pod.ledger.withheld - pod.ledger.forgiven
 }
 
 impl History<'_> {

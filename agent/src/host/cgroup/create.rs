@@ -45,15 +45,38 @@ pub(crate) fn create_around(newcomer: Newcomer) -> Result<Created> {
     let created = make(newcomer, if pid == runner { LOGIN_PREFIX } else { PREFIX })?;
     let allowed = if is_confined { check_no_limit_is_left(&created, beside) } else { Ok(()) };
     allowed
+        .and_then(|()| carry_limits(&created))
         .and_then(|()| move_to(&created.cgroup, pid))
         .inspect_err(|_| drop(remove_created(&created)))?;
     Ok(created)
 }
 
+/// The cgroups that the process leaves, the nearest first.
+fn left_behind(created: &Created) -> impl Iterator<Item = &Path> {
+    created.origin.dir().ancestors().take_while(|dir| !created.cgroup.dir().starts_with(dir))
+}
+
+/// On v2 one cgroup holds every limit, so the new one gets those of the cgroups that are left.
+fn carry_limits(created: &Created) -> Result<()> {
+    if !created.cgroup.is_v2() {
+        return Ok(());
+    }
+    let set = |file: &'static str| {
+        let texts =
+            left_behind(created).filter_map(move |dir| fs::read_to_string(dir.join(file)).ok());
+        texts.filter(|text| !["", "max"].contains(&text.trim()))
+    };
+    let least = |file| Some((file, set(file).min_by_key(|text| files::number(text))?));
+    let nearest = |file| Some((file, set(file).next()?));
+    let amounts = ["memory.max", "memory.high", "memory.swap.max", "pids.max"].map(least);
+    let mut limits =
+        amounts.into_iter().chain(["cpuset.cpus", "cpuset.mems"].map(nearest)).flatten();
+    limits.try_for_each(|(file, text)| files::write(created.cgroup.dir(), file, text.trim()))
+}
+
 fn check_no_limit_is_left(created: &Created, beside: Option<&Cgroup>) -> Result<()> {
-    let left =
-        created.origin.dir().ancestors().take_while(|dir| !created.cgroup.dir().starts_with(dir));
-    let files = left.flat_map(|dir| ["memory.max", "cpu.max"].map(|file| dir.join(file)));
+    let files =
+        left_behind(created).flat_map(|dir| ["memory.max", "cpu.max"].map(|file| dir.join(file)));
     let mut files =
         files.filter(|file| beside.is_none_or(|pod| *file != pod.dir().join("cpu.max")));
     match files.find(|file| fs::read_to_string(file).is_ok_and(|limit| !limit.starts_with("max"))) {

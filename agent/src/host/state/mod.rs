@@ -52,6 +52,16 @@ fn give_job(record: &mut Record, now: Monotonic) {
     job.owner = users::user(runner.map_or(0, |runner| runner.euid));
 }
 
+/// Writes over a longer file, which needs no room. So a restart does not undo the off switch on a full disk.
+fn shorten(path: &Path, text: &[u8]) -> std::io::Result<()> {
+    let mut file = File::options().write(true).open(path)?;
+    if file.metadata()?.len() > text.len() as u64 {
+        file.write_all(text)?;
+        file.set_len(text.len() as u64)?;
+    }
+    file.sync_all()
+}
+
 impl Store {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         // Users pass through it to the shim, but cannot open it, and so cannot hold its lock.
@@ -146,8 +156,9 @@ impl Store {
             *self = Self::open(&self.path)?;
         }
         let drafts = [COPY, FILE].map(|name| self.path.join(format!("{name}.next")));
+        let is_empty = state.pods.is_empty() && state.leaving.is_empty();
+        let text = text::write(state, &self.boot_id).on("write", &self.path)?;
         let write = || -> std::io::Result<()> {
-            let text = text::write(state, &self.boot_id)?;
             let mut options = File::options();
             options.write(true).create(true).truncate(true).mode(0o600);
             // Only the file has to outlast a power cut: the copy is for when something else harms that.
@@ -161,6 +172,9 @@ impl Store {
         write().map_err(|error| {
             drafts.iter().for_each(|draft| drop(fs::remove_file(draft)));
             let path = self.path.join(FILE);
+            if is_empty && error.kind() == std::io::ErrorKind::StorageFull {
+                [COPY, FILE].iter().for_each(|name| drop(shorten(&self.path.join(name), &text)));
+            }
             ErrorKind::Failed
                 .because(format!("cannot store the change in {}: {error}", path.display()))
         })

@@ -113,7 +113,8 @@ fn what_is_saved_is_loaded() {
     state.pods[1].lapse();
     for record in state.pods.iter_mut().chain(&mut state.leaving) {
         let spec = Arc::make_mut(&mut record.spec);
-        (spec.job.id, spec.job.exit_status, spec.terms.borrow) = (7, Some(3), true);
+        (spec.job.id, spec.job.exit_status) = (7, Some(3));
+        spec.terms.borrow = spec.terms.policy == ration_policy::PolicyKind::Adaptive;
         spec.member = Some(Member { account: "lab/ann".into(), named_tokens: true });
         (spec.changes.paused_by_root, spec.booking.gpus) = (true, vec!["GPU-a".into()]);
         (record.account.ledger.withheld.0, record.account.held_back) = (5.0, GUARD_PATIENCE);

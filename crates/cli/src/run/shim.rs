@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use ration_proto::v1::{self, start_pod_request::Gpu};
@@ -9,6 +10,7 @@ use ration_shim_protocol::DIR_VARIABLE;
 
 use super::launcher::Environment;
 use crate::options::GpuArgs;
+use crate::output::complain;
 
 pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -57,7 +59,14 @@ pub fn environment(started: &v1::StartPodResponse) -> Environment {
     if !started.shim_library.is_empty() || std::env::var_os(DIR_VARIABLE).is_some() {
         set(DIR_VARIABLE, started.shim_directory.clone().into());
     }
-    if !started.shim_library.is_empty() {
+    // Each process would complain of a library that it cannot find.
+    let dir = Path::new(&started.shim_library).parent();
+    if let Some(dir) = dir.filter(|dir| !dir.exists()) {
+        let dir = dir.display();
+        complain(format!(
+            "warning: the agent's {dir} cannot be seen from here, so GPU use is not limited"
+        ));
+    } else if dir.is_some() {
         let (library, users) =
             (started.shim_library.as_bytes(), std::env::var_os("LD_PRELOAD").unwrap_or_default());
         let others =

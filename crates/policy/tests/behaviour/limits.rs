@@ -194,7 +194,8 @@ fn floors_and_ceilings_hold_and_floors_shrink_to_fit_the_budget() {
     let mut world = World::new(800.0).with(bounded, Gpu::None).with(greedy_floors, Gpu::Metered);
     world.change(0, |pod| pod.set_ledger(Ledger { queue: Tokens(-300.0), ..Ledger::default() }));
     world.hold(0.5, &[IDLE; 2]);
-    assert_near(world.limit(0, 0), 20.0, 1e-6);
+    assert_near(world.pod(0).cpu().floor().0, 20.0, 1e-6);
+    assert_near(world.limit(0, 0), 50.0, 1e-6);
     let floors = world.pod(1).lanes().iter().map(|lane| (lane.price() * lane.floor()).0);
     assert_near(floors.sum(), 50.0, 1e-6);
     assert_near(world.pod(1).ledger().paid.0, 0.0, 0.0);

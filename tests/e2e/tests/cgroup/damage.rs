@@ -127,7 +127,7 @@ fn a_deleted_state_directory_is_written_again_with_its_ledger_and_shim() {
 }
 
 #[test]
-fn a_full_disk_makes_even_an_idle_node_unready() {
+fn a_full_disk_makes_even_an_idle_node_unready_and_does_not_undo_the_off_switch() {
     needs_root!();
     let mut agent = Agent::prepare("");
     let state = agent.dir.path().join("state").display().to_string();
@@ -138,6 +138,20 @@ fn a_full_disk_makes_even_an_idle_node_unready() {
     wait_for(10.0, "the cause", || {
         said().contains("is unready: cannot store") && said().contains("No space")
     });
-    fs::remove_file(filler).unwrap();
+    fs::remove_file(&filler).unwrap();
     wait_for(10.0, "readiness", || !said().contains("unready"));
+
+    let group = Group::create();
+    agent.add(&group, "job --tokens 20").succeeds();
+    wait_for(10.0, "a full disk", || {
+        let more = fs::File::options().create(true).append(true).open(&filler);
+        more.unwrap().write_all(&vec![0; 2 << 20]).is_err() && said().contains("unready")
+    });
+    agent.ration("remove --all").succeeds();
+    let stored = fs::read(filler.replace("filler", "state.json")).unwrap();
+    assert_eq!(
+        serde_json::from_slice::<serde_json::Value>(&stored).unwrap()["pods"],
+        serde_json::json!([])
+    );
+    assert!(group.limit().is_infinite() && said().contains("unready"));
 }

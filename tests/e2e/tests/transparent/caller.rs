@@ -105,16 +105,17 @@ fn it_stops_and_goes_on_with_its_command() {
 fn a_shell_on_a_terminal_controls_it_as_a_job() {
     let build = r#"cat >jobs.sh <<'END'
 set -m
-$RUN sh -c 'test -t 0 -a -t 1 -a -t 2 && stty size; kill -TSTP 0; echo back; exit 4'
+$RUN sh -c 'test -t 0 -a -t 1 -a -t 2 && echo terminal; kill -TSTP 0; echo back; exit 4'
 echo stopped $?
 fg >/dev/null
 echo ended $?
 $RUN head -1 &
 wait $!
 echo reading $?
-kill $!
+exec 2>&-
+kill -9 %1
 END"#;
-    let Some(bench) = Bench::with(&["script"], build) else { return };
-    let script = "script -qec 'bash jobs.sh' /dev/null < <(tail -s 0.1 --pid=$$ -f /dev/null 2>/dev/null) | grep -v '^.$\\|\\[[0-9]\\]'";
-    bench.same(script, "stopped 148\r\nback\r\nended 4\r\nreading 149");
+    let Some(bench) = Bench::with(&["python3"], build) else { return };
+    let terminal = "python3 -c 'import pty; pty.spawn([\"bash\", \"jobs.sh\"])'";
+    bench.same(terminal, "terminal\r\nstopped 148\r\nback\r\nended 4\r\nreading 149");
 }

@@ -78,7 +78,8 @@ int geteuid(void) {
 }
 END
 cat >lookup.c <<'END'
-void *dlsym(void *library, const char *name) { return (void *)7; }
+#include <stdio.h>
+void *dlsym(void *library, const char *name) { return puts(name), (void *)7; }
 END
 cat >asks.c <<'END'
 #include <dlfcn.h>
@@ -89,7 +90,7 @@ cc -shared -fPIC own.c -o own.so; cc -shared -fPIC lookup.c -o lookup.so; cc ask
     let Some(bench) = Bench::with(&["cc"], build) else { return };
     bench.same("$RUN sh -c 'LD_PRELOAD=\"$LD_PRELOAD ./own.so\" id -u'", "4242");
     bench.same("$RUN sh -c 'LD_PRELOAD=./own.so:$LD_PRELOAD id -u'", "4242");
-    bench.same("$RUN sh -c 'LD_PRELOAD=$LD_PRELOAD:./lookup.so ./asks'", "found 0x7");
+    bench.same("$RUN sh -c 'LD_PRELOAD=$LD_PRELOAD:./lookup.so ./asks'", "anything\nfound 0x7");
     bench.same("LD_PRELOAD=libm.so.6 $RUN grep -om1 libm.so.6 /proc/self/maps", "libm.so.6");
     bench.same("$RUN sh -c 'eval \"LD_PRELOAD=$LD_PRELOAD /bin/echo expanded\"'", "expanded");
 }

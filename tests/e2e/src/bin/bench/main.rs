@@ -10,6 +10,7 @@ mod people;
 mod scenarios;
 mod sharing;
 mod shim;
+mod start;
 mod step;
 mod web;
 
@@ -74,6 +75,8 @@ fn main() {
         ("accounts", people::one_against_ten),
         ("outside", people::outside_spinners),
         ("report", people::monthly_report),
+        ("run-true", start::run_true),
+        ("jvm-start", start::jvm),
         ("sparse", latency::sparse),
         ("web-steady", web::steady),
         ("web-bursty", web::bursty),
