@@ -79,6 +79,31 @@ fn signals_reach_the_command_and_its_cgroup_is_removed() {
 }
 
 #[test]
+fn a_command_keeps_the_memory_and_process_limits_of_a_v2_cgroup_that_it_has_to_leave() {
+    needs_root!();
+    let parent = Group::create();
+    let mut group = parent.child("busy");
+    group.adopt(Command::new("sleep").arg("60"));
+    let enter = group.dirs.iter().map(|dir| format!("echo $$ >{}/cgroup.procs; ", dir.display()));
+    let mut run = Command::new("sh");
+    run.args(["-c", &(enter.collect::<String>() + "exec \"$0\" \"$@\"")]).arg(built("ration"));
+    run.args("run --standalone --tokens 50 -- sh -c".split(' ')).arg("echo $$; exec sleep 60");
+    let limits = [("memory.max", "268435456\n"), ("pids.max", "77\n")];
+    let limits = if group.is_v2() && in_vm() { &limits[..] } else { &[] };
+    for dir in [parent.dir().parent().unwrap(), parent.dir()].iter().filter(|_| !limits.is_empty())
+    {
+        std::fs::write(dir.join("cgroup.subtree_control"), "+memory +pids").unwrap();
+    }
+    limits.iter().for_each(|(file, most)| std::fs::write(group.dir().join(file), most).unwrap());
+    let (_run, pid) = started(run.env_remove("SUDO_UID"));
+    let own = Group::of(pid.trim());
+    assert_eq!(own.dir().starts_with(group.dir()), !group.is_v2());
+    for (file, most) in limits {
+        assert_eq!(std::fs::read_to_string(own.dir().join(file)).unwrap(), *most);
+    }
+}
+
+#[test]
 fn budgets_cannot_be_nested() {
     needs_root!();
     let mut outer = ration("run --standalone --quiet --tokens 100 --");
