@@ -73,7 +73,7 @@ impl Standalone {
         if !Store::is_in(&scratch.join(BEQUEST)) {
             return Err(ErrorKind::Invalid.because(format!("{} holds no pod", scratch.display())));
         }
-        let state = Store::open(&scratch.join(BEQUEST))?.load(now())?;
+        let state = Store::open(&scratch.join(BEQUEST))?.load(now(), false)?;
         let handle = resume(scratch, state)?;
         while !handle.look()?.node.pods.is_empty() {
             std::thread::sleep(LOOK_EVERY);

@@ -1,10 +1,11 @@
 //! One pod's open files. Opening and releasing them may wait for a disk, and nothing else does.
 
+use std::path::Path;
 use std::time::Duration;
 
 use ration_policy::Percent;
 
-use super::cgroup::{self, CpuControl};
+use super::cgroup::{self, CpuControl, Note};
 use super::gpu::{self, GpuBackend, Gpus, Watch};
 use super::load;
 use crate::model::{
@@ -17,6 +18,8 @@ pub(crate) struct PodFiles {
     pub(crate) gpu: Option<Box<dyn GpuBackend>>,
     /// Keeps the processes of a pod that NVML does not meter from being taken for outside work.
     _watch: Option<Watch>,
+    /// Until it has been written.
+    note: Option<Box<Note>>,
 }
 
 /// Opens pods' files.
@@ -24,17 +27,18 @@ pub(crate) struct Opener<'a> {
     pub(crate) gpus: &'a Gpus,
     /// Whether the files are to be written, and so claimed.
     pub(crate) enforces: bool,
+    /// Where the pods are stored, if they are.
+    pub(crate) state_dir: Option<&'a Path>,
 }
 
 impl Opener<'_> {
     pub(crate) fn open(&self, opening: &Opening) -> Result<(PodFiles, Found)> {
         let cgroup = &opening.spec.cgroup;
         let cpu = self.open_cpu(opening)?;
-        // Ration never lifts a limit but to give a cgroup its own, so beside none a note is out of date.
-        let noted = cgroup::note::read(cgroup).filter(|_| cpu.held().quota_us.is_some());
+        let noted = Note::read(cgroup.dir()).filter(|note| note.applies(cpu.held()));
         let mut found = Found {
             identity: cpu.identity()?,
-            limit: noted.unwrap_or(cpu.held()),
+            limit: noted.map_or(cpu.held(), |note| note.own),
             weight: cgroup::weight(cgroup).ok(),
             can_idle: cgroup::can_idle(cgroup),
             cpu: cpu.totals()?,
@@ -48,7 +52,9 @@ impl Opener<'_> {
             found.gpu = gpu.read(Duration::ZERO);
         }
         let is_unseen = opening.spec.gpu.as_ref().is_some_and(GpuSource::counts_by_itself);
-        Ok((PodFiles { cpu, gpu, _watch: is_unseen.then(|| self.gpus.watch(cgroup)) }, found))
+        let (own, pod) = (found.limit, opening.spec.name.clone());
+        let note = self.state_dir.map(|dir| Note { own, pod, state_dir: dir.to_owned() }.into());
+        Ok((PodFiles { cpu, gpu, note, _watch: is_unseen.then(|| self.gpus.watch(cgroup)) }, found))
     }
 
     fn open_cpu(&self, opening: &Opening) -> Result<CpuControl> {
@@ -96,7 +102,8 @@ impl Opener<'_> {
             Ok((files, found)) => {
                 record.resume_weight(found.weight, earned_weight);
                 if let Some(hold) = record.hold.as_mut().filter(|_| record.spec.flaw.is_some()) {
-                    hold.original = cgroup::note::read(&record.spec.cgroup).or(hold.original);
+                    hold.original =
+                        Note::read(record.spec.cgroup.dir()).map(|note| note.own).or(hold.original);
                 }
                 Ok((found.identity == identity).then_some(files))
             }
@@ -124,7 +131,7 @@ impl PodFiles {
                 Outcome::Wrote(Part::GpuWrite, self.gpu.as_mut()?.set_limit(&id, limit))
             }
             Op::NoteOwn(own) => {
-                cgroup::note::write(self.cpu.cgroup(), own);
+                Note { own, ..*self.note.take()? }.write(self.cpu.cgroup());
                 return None;
             }
             Op::SetRooms(rooms) => {
@@ -166,7 +173,7 @@ impl PodFiles {
         }
         // These go by the path, which may lead to a later cgroup.
         if hold.original.is_some() && cgroup::identity(self.cpu.cgroup()) == Some(hold.identity) {
-            cgroup::note::remove(self.cpu.cgroup());
+            Note::remove(self.cpu.cgroup());
             let swap = |weights| cgroup::swap_weight(self.cpu.cgroup(), weights).map(drop);
             outcomes.extend(record.owed_weight().map(swap));
         }

@@ -30,8 +30,8 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 
 /// Starts steering, and returns once the pods in `store` have been taken up.
 pub(crate) fn start(config: Config, store: Store) -> Result<Handle> {
-    let state = store.load(now())?;
     let sweeps = !config.observe && !config.kubernetes.enabled;
+    let state = store.load(now(), sweeps)?;
     if sweeps {
         let shims = state.pods.iter().chain(&state.leaving).filter_map(|pod| pod.spec.shim());
         sweep_shims(&config.shim_dir(), &Vec::from_iter(shims.map(|shim| &*shim.dir)));

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender};
 
 use super::message::{Files, Message, Relayed, Task};
 use crate::engine::{Errand, Input};
-use crate::host::gpu::{Gpus, install_library, is_in_place, link_aliases};
+use crate::host::gpu::{Gpus, install_library, is_in_place, is_installed, link_aliases};
 use crate::host::guard::Guard;
 use crate::host::ledger::{JobRow, Ledger};
 use crate::host::pod::{Opener, release};
@@ -68,7 +68,7 @@ impl Worker {
         let shims = pods.iter().filter_map(|(id, spec)| Some((*id, spec.shim()?)));
         let lost =
             Vec::from_iter(shims.clone().filter(|(_, shim)| self.enforces && !is_in_place(shim)));
-        if !lost.is_empty() {
+        if self.enforces && shims.clone().next().is_some() && !is_installed(&self.shim_dir) {
             let _ = install_library(&self.shim_dir);
         }
         for (id, shim) in lost {
@@ -79,7 +79,8 @@ impl Worker {
     }
 
     fn carry_out(&mut self, Task { errand, mut files, asker }: Task) -> Option<Message> {
-        let opener = Opener { gpus: &self.gpus, enforces: self.enforces };
+        let state_dir = self.store.as_ref().map(Store::path);
+        let opener = Opener { gpus: &self.gpus, enforces: self.enforces, state_dir };
         Some(match errand {
             Errand::Open(pods) => {
                 let mut opened = Files::new();

@@ -136,7 +136,7 @@ pub fn remove(args: RemoveArgs, server: &Server) -> Result<()> {
     );
     ensure!(
         !args.all || response.lost.is_empty(),
-        "the records of {} were lost, so some cgroup may still have a limit of Ration's: `ration add` and `ration remove` it",
+        "the records of {} were lost, so some cgroup may still have a limit of Ration's",
         response.lost.join(", ")
     );
     if response.pods.is_empty() {

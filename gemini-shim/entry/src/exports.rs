@@ -18,9 +18,9 @@ const fn c_string(name: &str) -> &CStr {
     name
 }
 
-/// The shim's function of that name, or with no shim the driver's.
+/// The shim's function of that name, or with no shim or no driver whichever the program would have had.
 fn function(name: &CStr, cache: &AtomicPtr<c_void>) -> Option<Function> {
-    let find = || match loader::in_shim(name) {
+    let find = || match if loader::has_driver() { loader::in_shim(name) } else { null_mut() } {
         wrapper if wrapper.is_null() => loader::find(RTLD_NEXT, name.as_ptr()),
         wrapper => wrapper,
     };

@@ -95,6 +95,24 @@ fn a_program_that_a_musl_launcher_starts_with_its_own_library_path_is_limited() 
 }
 
 #[test]
+fn a_users_own_hook_on_the_driver_runs_and_so_does_the_shim() {
+    needs_root!();
+    let driver = Driver::install();
+    let build = r#"echo '#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int cuInit(int flags) { puts("hook"); return ((int (*)(int))dlsym(RTLD_NEXT, "cuInit"))(flags); }' >hook.c
+        echo '#include <stdio.h>
+        int cuInit(int), cuDeviceTotalMem_v2(long *, int);
+        int main(void) { long total; cuInit(0); cuDeviceTotalMem_v2(&total, 0); printf("%ld", total >> 30); }' >main.c
+        cc -shared -fPIC hook.c -o hook.so; cc main.c ./libcuda.so.1"#;
+    Command::new("sh").args(["-ec", build]).current_dir(driver.dir()).succeeds();
+    let mut run = ration("run --standalone --tokens 100 --gpu-memory 1GiB -- ./a.out");
+    run.env("LD_PRELOAD", "./hook.so libcuda.so.1").current_dir(driver.dir());
+    assert_eq!(driver.serve(&mut run).succeeds(), "hook\n1");
+}
+
+#[test]
 fn a_memory_cap_is_reported_and_enforced() {
     needs_root!();
     let driver = Driver::install();

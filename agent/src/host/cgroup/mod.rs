@@ -6,7 +6,7 @@ mod create;
 mod files;
 mod memory;
 mod mounts;
-pub(super) mod note;
+mod note;
 mod pods;
 pub(crate) mod sweep;
 mod threads;
@@ -21,6 +21,7 @@ pub(crate) use create::{Newcomer, create_around, remove_created};
 pub(crate) use memory::working_set;
 pub(crate) use mounts::Mounts;
 pub use mounts::describe_cgroups;
+pub(super) use note::Note;
 pub(crate) use pods::PodCgroups;
 pub(crate) use threads::{Thread, threads};
 

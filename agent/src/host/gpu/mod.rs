@@ -21,8 +21,8 @@ use ration_policy::Percent;
 use ration_shim_protocol::{Broker, BrokerSettings};
 pub use shim_files::install_file;
 pub(crate) use shim_files::{
-    LIBRARY, clear_shim, install_library, is_in_place, is_loadable, link_aliases, make_public_dir,
-    preload_in, sweep_shims,
+    LIBRARY, clear_shim, install_library, is_in_place, is_installed, is_loadable, link_aliases,
+    make_public_dir, preload_in, sweep_shims,
 };
 
 use self::files::{ClientDir, FileBackend};

@@ -121,6 +121,11 @@ pub(crate) fn preload_in(dir: &Path) -> String {
     dir.join(entry::DIR).join(entry::PRELOAD).display().to_string()
 }
 
+pub(crate) fn is_installed(dir: &Path) -> bool {
+    let is_there = |(name, _): (String, _)| dir.join(entry::DIR).join(name).exists();
+    dir.join(LIBRARY).exists() && entry::links().all(is_there)
+}
+
 /// Writes the shim that this binary carries into `dir`, with its entry.
 pub(crate) fn install_library(dir: &Path) -> Result<()> {
     make_public_dir(dir)?;

@@ -4,6 +4,7 @@
 
 mod read;
 mod rows;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -24,6 +25,7 @@ use crate::model::{Error, ErrorKind, Result};
 
 const FILE: &str = "usage.db";
 const FORMAT: u32 = 1;
+const LEAST_PAGE: u64 = 512;
 const FOLD_EVERY: f64 = 3600.0;
 /// The most jobs that are kept in memory while the file cannot be written.
 const LONGEST_BACKLOG: usize = 100_000;
@@ -86,6 +88,11 @@ impl Ledger {
             self.backlog.pop_first();
         }
         self.mend()?;
+        // SQLite would take the missing end of a page for zeros.
+        let is_cut = || fs::metadata(&self.path).is_ok_and(|file| file.len() % LEAST_PAGE != 0);
+        if self.db.is_none() && is_cut() {
+            self.set_aside(&"it has been cut short", now)?;
+        }
         let db = self.db.take().map_or_else(|| self.open(), Ok)?;
         let Err(error) = self.write(&db, now.as_secs_f64()) else {
             (self.db, self.known) = (Some(db), None);
@@ -148,15 +155,16 @@ impl Ledger {
         change.commit()
     }
 
-    fn set_aside(&self, damage: &rusqlite::Error, now: Duration) -> Result<()> {
+    fn set_aside(&self, damage: &dyn Display, now: Duration) -> Result<()> {
         let aside =
             |ending| self.path.with_extension(format!("db.damaged-{}{ending}", now.as_millis()));
         let _ = fs::rename(self.path.with_extension("db-wal"), aside("-wal"));
         fs::rename(&self.path, aside(""))
             .map_err(|error| failure("set aside", &self.path, &error))?;
         let (path, aside) = (self.path.display(), aside(""));
+        let jobs = salvage::copy(&aside, &self.open()?, now.as_secs_f64()).unwrap_or(0);
         tracing::error!(
-            "{path} is damaged ({damage}); kept it as {}, and starting anew",
+            "{path} is damaged ({damage}); recovered {jobs} job(s), and kept it as {}",
             aside.display()
         );
         Ok(())

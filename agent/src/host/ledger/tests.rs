@@ -122,6 +122,29 @@ fn a_damaged_file_is_set_aside_and_a_newer_one_left_alone() {
     assert!(books.enter(job(2, "a", 2.0, 1.0, true)).unwrap_err().to_string().contains("format 2"));
 }
 
+#[test]
+fn what_is_left_of_a_file_that_is_cut_short_is_saved_and_reports_say_that_more_may_be_missing() {
+    for (lost, least) in [(3, 500), (4096, 400), (20_001, 200)] {
+        let mut books = Books::new(LedgerConfig::default());
+        let jobs = (1..=500).map(|id| job(id, "a", 1.0, 1.0, true));
+        books.ledger.enter(jobs, Duration::from_secs_f64(START + 1.0)).unwrap();
+        books.ledger = Ledger::new(books.dir.path(), LedgerConfig::default(), Vec::new());
+        let path = books.dir.path().join(FILE);
+        let file = File::options().write(true).open(&path).unwrap();
+        file.set_len(file.metadata().unwrap().len() - lost).unwrap();
+
+        books.enter(job(501, "a", 2.0, 1.0, true)).unwrap();
+        let count = "SELECT count(*) FROM jobs";
+        let saved: u32 =
+            Connection::open(&path).unwrap().query_row(count, [], |it| it.get(0)).unwrap();
+        assert!(
+            saved >= least && books.reader().dropped_until().unwrap() > START,
+            "{lost}: {saved}"
+        );
+        assert_eq!(books.since(0.0), "a 501 501");
+    }
+}
+
 /// The file was written by an agent, and must never change.
 #[test]
 fn format_1_opens_whole_and_takes_more() {

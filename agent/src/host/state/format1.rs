@@ -10,6 +10,7 @@ use ration_policy::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::host::unix_time;
 use crate::model::{
     Account, Bandwidth, Booking, Cgroup, Changes, Created, GpuSource, Hold, Job, KubernetesPod,
     Marks, Member, Monotonic, Origin, Record, Spec, State, Statement, Usage, Weights, nanos,
@@ -30,6 +31,9 @@ pub(super) struct Head {
     /// The pods', so that one which is lost can be named.
     #[serde(default)]
     pub(super) names: Vec<String>,
+    /// In Unix time. A kill can leave the copy one change ahead of the file.
+    #[serde(default)]
+    pub(super) written_ns: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -157,6 +161,7 @@ impl Head {
         Self {
             format: FORMAT,
             boot_id: boot_id.to_owned(),
+            written_ns: nanos(unix_time()),
             kubernetes: marks.clone(),
             accounts: accounts.iter().map(saved).collect(),
             names: pods.iter().chain(leaving).map(|pod| pod.spec.name.clone()).collect(),

@@ -1,6 +1,7 @@
 //! The state file: one versioned JSON document, replaced whole and made durable on every change, with a copy.
 
 mod format1;
+mod load;
 mod salvage;
 #[cfg(test)]
 mod tests;
@@ -10,21 +11,15 @@ use std::fs::{self, File, Metadata, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
 
-use self::format1::FORMAT;
-use self::salvage::{Salvage, salvage};
-use self::text::Reading;
-use super::{job_id, unix_time, users};
-use crate::model::{ErrorKind, Monotonic, OnFile, Record, Result, State};
+use crate::model::{ErrorKind, OnFile, Result, State};
 
 const FILE: &str = "state.json";
+const GUARD_LOCK: &str = "guard.lock";
 const COPY: &str = "state.copy.json";
-/// Two boots' ids are random, so one that is only this many characters off has been damaged.
-const SAME_BOOT: usize = 8;
 /// How long the guard of an agent that has just died may hold a lock.
 const GUARD_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -42,14 +37,6 @@ fn lock_patiently(file: &File) -> std::result::Result<(), TryLockError> {
         std::thread::sleep(Duration::from_millis(5));
     }
     file.try_lock()
-}
-
-/// For a pod that was stored with no owner. A command's is whoever runs its `ration run`, and any other's root.
-fn give_job(record: &mut Record, now: Monotonic) {
-    let runner = record.hold.and(record.spec.created()).and_then(|it| users::status(it.runner));
-    let job = &mut Arc::make_mut(&mut record.spec).job;
-    job.id = job_id(record.account.age.saturating_add(now - record.account.at));
-    job.owner = users::user(runner.map_or(0, |runner| runner.euid));
 }
 
 /// Writes over a longer file, which needs no room. So a restart does not undo the off switch on a full disk.
@@ -70,7 +57,7 @@ impl Store {
         let boot_id = procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().to_owned();
         // A guard that is still being started has all of its agent's descriptors.
         match lock_patiently(&lock) {
-            Ok(()) => Ok(Self { dir: lock, path: dir.to_owned(), boot_id }),
+            Ok(()) => Ok(Self { dir: lock, path: dir.canonicalize().on("open", dir)?, boot_id }),
             Err(TryLockError::WouldBlock) => Err(ErrorKind::Conflict
                 .because(format!("another agent is already using the state in {}", dir.display()))),
             Err(TryLockError::Error(error)) => Err(error).on("lock", dir),
@@ -80,61 +67,20 @@ impl Store {
     /// Gives the guard of an agent that has just died time to finish, so that it undoes nothing that
     /// this one does. Returns the lock for this agent's guard to hold.
     pub(crate) fn outlast_guard(&self) -> Option<File> {
-        let path = self.path.join("guard.lock");
+        let path = self.path.join(GUARD_LOCK);
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let lock = File::open(path).ok()?;
         let _ = lock_patiently(&lock);
         Some(lock)
     }
 
-    /// Whether there is a state here at all.
+    /// Whether an agent has kept its state here.
     pub(crate) fn is_in(dir: &Path) -> bool {
-        [FILE, COPY].iter().any(|name| dir.join(name).exists())
+        [FILE, COPY, GUARD_LOCK].iter().any(|name| dir.join(name).exists())
     }
 
-    /// Reads the state, as far as the file and its copy still have it. One from a newer agent is refused.
-    pub(crate) fn load(&self, now: Monotonic) -> Result<State> {
-        let read = |name| match fs::read(self.path.join(name)).on("read", &self.path.join(name)) {
-            Err(error) if error.is_not_found() => Ok(None),
-            bytes => bytes.map(|bytes| Some(Reading::of(&bytes))),
-        };
-        let (file, copy) = (read(FILE)?, read(COPY).ok().flatten());
-        let Some(newest) = file.as_ref().or(copy.as_ref()) else { return Ok(State::default()) };
-        let path = self.path.join(FILE);
-        if let Some(format) = newest.head["format"].as_u64().filter(|it| *it > FORMAT.into()) {
-            return Err(ErrorKind::Failed.because(format!(
-                "{} is in format {format}, and this agent reads up to {FORMAT}: upgrade Ration, or if no newer one has run here, move the file away",
-                path.display()
-            )));
-        }
-        let Salvage { mut state, boot_id, is_damaged, remarks } =
-            salvage(&file.unwrap_or_default(), &copy.unwrap_or_default())?;
-        if is_damaged {
-            let aside = format!("damaged-{}", unix_time().as_millis());
-            for file in [FILE, COPY] {
-                let _ =
-                    fs::hard_link(self.path.join(file), self.path.join(format!("{file}.{aside}")));
-            }
-            let sound = state.pods.iter().filter(|pod| pod.spec.flaw.is_none()).count();
-            tracing::error!(
-                "{} is damaged or missing; recovered {sound} pod(s), and kept what was there as *.{aside}",
-                path.display()
-            );
-        }
-        remarks.iter().for_each(|remark| tracing::warn!("{}: {remark}", path.display()));
-        if !boot_id.is_empty() && strsim::levenshtein(&boot_id, &self.boot_id) > SAME_BOOT {
-            state.reboot(now);
-        }
-        for record in state.pods.iter_mut().chain(&mut state.leaving) {
-            if let Some(flaw) = &record.spec.flaw {
-                tracing::error!(pod = record.spec.name, "{}", flaw.why);
-                record.account.at = now;
-            }
-            if record.spec.job.id == 0 {
-                give_job(record, now);
-            }
-        }
-        Ok(state)
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Whether the file is there, on a disk that looks as if it would take a change.

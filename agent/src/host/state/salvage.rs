@@ -7,17 +7,17 @@ use std::path::PathBuf;
 
 use ration_policy::{Reservation, Terms};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::format1::{Head, SavedPod};
 use super::text::Reading;
+use crate::host::cgroup::Note;
 use crate::model::{
     Cgroup, Flaw, Hold, Origin, Record, Result, Spec, State, Statement, Weights, check_name,
 };
 
 /// Stands for the pods whose very names may be lost.
 const UNKNOWN: &str = "lost-state";
-const REMEDY: &str = "`ration add` of the cgroup finds its own limit again, and `ration remove` then gives that back";
 
 pub(super) struct Salvage {
     pub(super) state: State,
@@ -46,6 +46,17 @@ fn roster(file: &Reading) -> Option<Vec<String>> {
 }
 
 pub(super) fn salvage(file: &Reading, copy: &Reading) -> Result<Salvage> {
+    let merged = merge(file, copy)?;
+    let [own, spare] = [file, copy].map(|it| head_of(it).map(|head| head.written_ns));
+    if file.has_checks && spare > own && merged.state.pods.iter().any(|pod| pod.spec.flaw.is_some())
+    {
+        // What the later of the two does not list has been removed, and is not lost.
+        return Ok(Salvage { is_damaged: true, ..merge(copy, file)? });
+    }
+    Ok(merged)
+}
+
+fn merge(file: &Reading, copy: &Reading) -> Result<Salvage> {
     let (own_roster, own_head) = (roster(file), head_of(file));
     // The copy may be one change ahead, or be left from before a rollback.
     let is_wanted =
@@ -89,6 +100,19 @@ pub(super) fn salvage(file: &Reading, copy: &Reading) -> Result<Salvage> {
     Ok(Salvage { state, boot_id, is_damaged, remarks })
 }
 
+/// Adds a pod that is known only from the note on its cgroup, in place of an entry that has only its name.
+pub(super) fn take_in(
+    state: &mut State,
+    (note, cgroup, identity): (Note, Cgroup, u64),
+) -> Result<()> {
+    state.pods.retain(|pod| !(pod.spec.is_lost() && pod.spec.name == note.pod));
+    let is_taken = state.pods.iter().chain(&state.leaving).any(|pod| pod.spec.name == note.pod);
+    let name = if is_taken { format!("{}-{identity}", note.pod) } else { note.pod };
+    let pod = json!({"name": name, "cgroup": cgroup, "identity": identity, "original": note.own});
+    state.pods.push(flawed(&pod, "only the note on its cgroup is left")?);
+    Ok(())
+}
+
 /// The record, and whether the pod is leaving.
 fn usable(pod: &Value) -> std::result::Result<(Record, bool), String> {
     let saved = SavedPod::deserialize(pod).map_err(|error| format!("{error:.200}"))?;
@@ -111,8 +135,8 @@ fn stand_in(name: &str, cgroup: Option<Cgroup>, origin: Origin, flaw: Flaw) -> R
 fn lost(name: &str) -> Result<Record> {
     let what = if name == UNKNOWN { "any number of pods' records are" } else { "its record is" };
     let why = format!(
-        "{what} lost from the state file and its copy, so a cgroup may still have a limit of Ration's. \
-         Remove this entry to say that you have seen it. {REMEDY}"
+        "{what} lost from the state file and its copy, so a cgroup that is not listed may still have a limit of \
+         Ration's. Remove this entry to say that you have seen it"
     );
     let spec = stand_in(name, None, Origin::Adopted, Flaw { why, text: None })?;
     Ok(Record { spec: spec.into(), hold: None, account: Statement::default() })

@@ -1,7 +1,11 @@
+use std::sync::Arc;
+
 use ration_policy::{Purse, TokenRate, Tokens};
 
+use super::salvage::{Salvage, salvage};
+use super::text::Reading;
 use super::*;
-use crate::model::{Account, Marks, Member, Weights};
+use crate::model::{Account, Marks, Member, Monotonic, Weights};
 
 mod damage;
 
@@ -17,7 +21,7 @@ const RELEASED: [&str; 3] = [
 fn load(text: &str) -> (tempfile::TempDir, Result<State>) {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("state.json"), text).unwrap();
-    let state = Store::open(dir.path()).unwrap().load(Monotonic::default());
+    let state = Store::open(dir.path()).unwrap().load(Monotonic::default(), false);
     (dir, state)
 }
 
@@ -73,6 +77,28 @@ fn a_newer_format_is_refused_and_left_alone() {
     let (dir, state) = load(r#"{"format": 2, "pods": {}}"#);
     assert!(state.unwrap_err().to_string().contains("format 2"));
     assert!(dir.path().join("state.json").exists());
+    assert!(load(r#"{"someone": "else's"}"#).1.unwrap_err().to_string().contains("not Ration's"));
+}
+
+#[test]
+fn a_flipped_bit_is_taken_neither_for_a_newer_format_nor_for_another_boot() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut store, mut state) =
+        (Store::open(dir.path()).unwrap(), read(FORMAT_1.as_bytes(), b"").state);
+    state.pods.truncate(2);
+    store.save(state).unwrap();
+    let (file, boot) = (dir.path().join(FILE), format!("\"{}", &store.boot_id[..2]));
+    let whole = fs::read_to_string(&file).unwrap();
+    let held = |old: &str, new: &str| {
+        fs::write(&file, whole.replacen(old, new, 1)).unwrap();
+        let state = store.load(Monotonic::default(), false).ok()?;
+        Some(state.pods.iter().filter(|pod| pod.hold.is_some()).count())
+    };
+    assert_eq!([held(": 1", ": 3"), held(": 1", ": 2")], [Some(2), None]);
+    assert_eq!(
+        [held(&format!(": {boot}"), ": \"zz"), held(&store.boot_id, "earlier")],
+        [Some(2), Some(0)]
+    );
 }
 
 #[test]
@@ -129,13 +155,13 @@ fn what_is_saved_is_loaded() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
     store.save(state.clone()).unwrap();
-    assert_eq!(store.load(Monotonic::default()).as_ref(), Ok(&state));
+    assert_eq!(store.load(Monotonic::default(), false).as_ref(), Ok(&state));
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2, "nothing was taken for damage");
 
     fs::remove_dir_all(dir.path()).unwrap();
     assert!(!store.looks_well());
     store.save(state.clone()).unwrap();
-    assert_eq!((store.looks_well(), store.load(Monotonic::default())), (true, Ok(state)));
+    assert_eq!((store.looks_well(), store.load(Monotonic::default(), false)), (true, Ok(state)));
 }
 
 #[test]

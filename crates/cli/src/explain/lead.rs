@@ -124,24 +124,23 @@ fn restraint(pod: &Pod, resource: &Resource) -> Option<String> {
     let (what, limit, more) = (label(pod, resource), amount(limit_percent), more_tokens(pod));
     let is_pressed =
         resource.throttled_percent >= Some(1.0) || usage_percent >= 0.9 * limit_percent;
+    let most = if resource.id == "cpu" { resource.ceiling_percent } else { 100.0 };
+    let is_crowded = usage_percent >= 1.0
+        && outside_percent >= NOTICEABLE
+        && usage_percent + outside_percent >= 0.9 * most;
     Some(match resource.reason.as_str() {
         "borrowed" => format!(
             "is out of tokens, so on {what} it gives way to all work that pays. To go first it needs {more}."
         ),
-        "unenforced" => return None,
-        _ if !is_pressed
-            && usage_percent >= 1.0
-            && outside_percent >= usage_percent.max(NOTICEABLE) =>
-        {
-            format!(
-                "is within its limit, but shares {what} with work outside Ration, which slows it if {what} is full. \
-             `ration add` gives that work a budget."
-            )
-        }
-        _ if !is_pressed => return None,
         "node-share" => format!(
             "is held back by the node, whose pods want more {what} than there is. Its share of {limit}% grows when they want less, or with {more}."
         ),
+        "unenforced" => return None,
+        _ if !is_pressed && is_crowded => format!(
+            "is within its limit, but competes for {what} with work outside Ration, which uses {}%. `ration add` gives that work a budget.",
+            amount(outside_percent)
+        ),
+        _ if !is_pressed => return None,
         "ceiling" | "open" => format!(
             "is at its {what} ceiling of {limit}%: the least of its own, a parent cgroup's limit and what the node has. \
              More tokens do not raise that."

@@ -7,6 +7,7 @@ pub mod shim;
 mod signals;
 pub mod steerer;
 mod sudo;
+mod terminal;
 pub mod witness;
 
 use std::ffi::OsString;

@@ -45,7 +45,7 @@ impl ShimArgs {
     }
 }
 
-/// The variables that pick the GPUs, and load the shim ahead of whatever the user preloads.
+/// The variables that pick the GPUs, and put the shim between what the user preloads and the driver.
 pub fn environment(started: &v1::StartPodResponse) -> Environment {
     let mut variables = Environment::new();
     let mut set = |name: &str, value: OsString| variables.push((name.to_owned(), value));
@@ -69,9 +69,13 @@ pub fn environment(started: &v1::StartPodResponse) -> Environment {
     } else if dir.is_some() {
         let (library, users) =
             (started.shim_library.as_bytes(), std::env::var_os("LD_PRELOAD").unwrap_or_default());
-        let others =
-            users.as_bytes().split(|byte| *byte == b':').filter(|it| ![library, b""].contains(it));
-        let all = Vec::from_iter([library].into_iter().chain(others));
+        let others = users
+            .as_bytes()
+            .split(|byte| b": ".contains(byte))
+            .filter(|it| ![library, b""].contains(it));
+        let is_driver = |path: &&[u8]| path.windows(10).any(|part| part == b"libcuda.so");
+        let (drivers, hooks): (Vec<_>, Vec<_>) = others.partition(is_driver);
+        let all = [hooks, vec![library], drivers].concat();
         set("LD_PRELOAD", OsString::from_vec(all.join(&b':')));
     }
     variables

@@ -1,21 +1,37 @@
 //! Standing in for the command: what is sent to `ration run` reaches it once, and when it stops or is killed, so
 //! is `ration run`.
 
+use std::os::fd::AsFd;
+
 use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-use nix::unistd::{Pid, getpgid, getpgrp, getpid};
+use nix::unistd::Pid;
 
 use super::inherited::{send, suffer};
+use super::terminal::{Terminal, has_left_our_place};
 use super::witness::Witness;
+
+const LONGEST_WAIT_MS: u16 = 500;
 
 /// Every signal must be blocked already.
 pub fn stand_in_for(pid: u32, mut witness: Witness) -> Result<()> {
-    let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
+    let signals =
+        SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        while let Ok(Some(info)) = signals.read_signal() {
-            take(&info, Pid::from_raw(pid.cast_signed()), &mut witness);
+        let (command, terminal) = (Pid::from_raw(pid.cast_signed()), Terminal::of_job());
+        // Nothing announces a new process group, and most are made at the start.
+        let mut wait_ms = 10;
+        loop {
+            let wait = terminal.as_ref().map(|_| wait_ms);
+            let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], wait);
+            wait_ms = LONGEST_WAIT_MS.min(wait_ms + 5);
+            terminal.iter().for_each(|terminal| terminal.follow(command));
+            if let Ok(Some(info)) = signals.read_signal() {
+                take(&info, command, &mut witness);
+            }
         }
     })?;
     Ok(())
@@ -28,11 +44,9 @@ fn take(info: &siginfo, command: Pid, witness: &mut Witness) {
             witness.watch(command, || suffer(info.ssi_status));
         }
     } else if ![std::process::id(), witness.pid()].contains(&sender) {
-        let has_own_group = || getpgid(Some(command)) == Ok(command);
         if !witness.has_seen(signal) {
             send(command.as_raw(), signal);
-        } else if getpgrp() == getpid() && has_own_group() {
-            // In our place it would have led this group, and stayed in it.
+        } else if has_left_our_place(command) {
             send(-command.as_raw(), signal);
         }
     }

@@ -91,7 +91,7 @@ fn read_ledger(
             if page.dropped_until_unix_seconds > since {
                 let until = timestamp(page.dropped_until_unix_seconds);
                 complain(format!(
-                    "warning: the ledger no longer lists the jobs that had ended by {until}"
+                    "warning: the ledger no longer lists all the jobs that had ended by {until}"
                 ));
             }
             return Ok(());

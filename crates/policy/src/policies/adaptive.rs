@@ -15,6 +15,8 @@ const PERIOD: Seconds = Seconds(0.1);
 const FOOTHOLD: f64 = 0.02;
 /// GPUs that cost less than this part of the income are idle.
 const IDLE: f64 = 0.002;
+/// The same for light use of the CPU. Half of the income and this still repay a debt.
+const LIGHT: f64 = 0.25;
 /// A debt of more than the income of this long puts the pod's GPUs on their floors.
 pub(crate) const DEEP_DEBT: Seconds = Seconds(2.0);
 
@@ -60,11 +62,15 @@ impl Policy for Adaptive {
         let from_savings = queue.max(Tokens::ZERO) / horizon(interval, lanes);
         // A debt is repaid in steps. A limit that followed it smoothly would be written on every
         // tick, and the refills would keep the debt from shrinking.
+        // Runtimes size their pools from the quota. It needs no splitting unless both resources are in use.
+        let cpu_is_light = lanes[0].price() * lanes[0].usage() < LIGHT * income;
         let (budget, for_cpu) = match repaying {
-            // Runtimes size their pools from the quota, so idle GPUs must not take from it.
-            false if gpu_cost(lanes) < IDLE * income => (income + from_savings, income),
+            false if cpu_is_light || gpu_cost(lanes) < IDLE * income => {
+                (income + from_savings, income)
+            }
             false => (income + from_savings, TokenRate::ZERO),
             true if queue < -DEEP_DEBT * income => (TokenRate::ZERO, working_share(income, lanes)),
+            true if cpu_is_light => (income / 2.0, income),
             true if has_unlimited_gpu(lanes) => (income / 2.0, income / 4.0),
             true => (income / 2.0, TokenRate::ZERO),
         };

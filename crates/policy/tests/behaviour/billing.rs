@@ -91,6 +91,17 @@ fn a_pod_that_has_been_idle_has_at_least_the_quota_that_its_tokens_buy() {
     }
 }
 
+#[test]
+fn a_pod_that_spends_all_on_its_gpu_still_has_that_quota() {
+    let mut world = World::new(800.0).with(terms(200.0), Gpu::Metered);
+    let [cpu, gpu] = world.hold(60.0, &[[10.0, 100.0]])[0];
+    assert_near(cpu + 3.0 * gpu, 200.0, 2.0);
+    for _ in 0..100 {
+        world.hold(0.1, &[[10.0, 100.0]]);
+        assert!(world.limit(0, 0) >= 200.0, "{}", world.limit(0, 0));
+    }
+}
+
 /// A pod after 10 s of constant CPU use and a saturated GPU.
 fn with_cpu_use(percent: f64, prepare: fn(&mut Pod)) -> Pod {
     fed(100, prepare, |pod, lane| Some([percent, pod.gpus()[0].limit().0][lane]))

@@ -177,8 +177,7 @@ fn opening_a_gpu_does_not_cut_a_burst() {
 fn unrelated_resources_recover_from_a_skewed_split() {
     let mut world = World::new(800.0).with(terms(200.0), Gpu::Metered);
     world.coupled[0] = false;
-    world.hold(10.0, &[[8.0, 100.0]]);
-    assert!(world.limit(0, 0) < 20.0);
+    assert!(world.hold(10.0, &[[8.0, 100.0]])[0][1] > 60.0);
     world.hold(5.0, &[[100.0, 100.0]]);
     assert!(world.limit(0, 0) > 35.0 && world.limit(0, 1) > 35.0);
 }

@@ -42,7 +42,7 @@ fn the_copy_makes_up_for_a_file_that_has_lost_its_end_or_its_all() {
 }
 
 #[test]
-fn with_both_files_lost_the_node_is_unready_until_that_is_seen_and_no_own_limit_is_mistaken() {
+fn with_both_files_lost_the_node_is_unready_until_that_is_seen_and_own_limits_come_back() {
     needs_root!();
     let (mut agent, groups, files) = stopped();
     files.iter().for_each(|file| fs::write(file, [0; 100]).unwrap());
@@ -57,19 +57,29 @@ fn with_both_files_lost_the_node_is_unready_until_that_is_seen_and_no_own_limit_
         agent.stop(Signal::SIGKILL);
     }
     agent.launch(|_| ());
+    assert!(agent.ration("explain a").succeeds().starts_with("a is not steered"));
     let removed = agent.ration("remove --all").output().unwrap();
-    assert!(
-        !removed.status.success() && String::from_utf8_lossy(&removed.stderr).contains("were lost")
-    );
+    assert!(!removed.status.success() && String::from_utf8_lossy(&removed.stderr).contains("lost"));
     agent.ration("__ready").succeeds();
-    assert_eq!(quotas(&groups), [20_000; 2]);
+    assert_eq!(quotas(&groups), [150_000; 2]);
+}
 
+#[test]
+fn with_no_state_at_all_its_own_agent_finds_a_limited_cgroup_and_another_does_not_mistake_the_limit()
+ {
+    needs_root!();
+    let ((mut agent, groups, [file, _]), other) = (stopped(), Agent::start(""));
+    fs::remove_dir_all(file.parent().unwrap()).unwrap();
     for own in [150_000, 80_000] {
-        agent.add(&groups[0], "a --tokens 30").succeeds();
-        agent.ration("remove a").succeeds();
+        other.add(&groups[0], "a --tokens 30").succeeds();
+        other.ration("remove a").succeeds();
         assert_eq!(groups[0].bandwidth()[0], own);
         groups[0].set_quota(80_000);
     }
+    agent.launch(|_| ());
+    agent.ration("__ready").is_refused("cannot steer pod \"b\"");
+    assert_eq!(agent.ration("remove --all").succeeds(), "b removed\n");
+    assert_eq!(quotas(&groups), [80_000, 150_000]);
 }
 
 #[test]
@@ -113,6 +123,10 @@ fn a_deleted_state_directory_is_written_again_with_its_ledger_and_shim() {
     wait_for(20.0, "all is back", || {
         let is_back = [&file, &dir.join("usage.db"), &socket].iter().all(|it| it.exists());
         is_back && agent.ration("__ready").output().unwrap().status.success()
+    });
+    fs::remove_dir_all(dir.join("shim/entry")).unwrap();
+    wait_for(10.0, "the entry is back", || {
+        fs::read_dir(dir.join("shim/entry")).is_ok_and(|it| it.count() == 9)
     });
     job.0.stdin.take().unwrap().write_all(b"\n").unwrap();
     let report: serde_json::Value = serde_json::from_reader(printed).unwrap();

@@ -29,6 +29,7 @@ fn no_command_that_fails_changes_a_file() {
     let (agent, dir, group) = (Agent::start(""), public_dir(), Group::create());
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let busy = format!("metrics.listen = '{}'", taken.local_addr().unwrap());
+    fs::create_dir(dir.path().join("mine")).unwrap();
     for (name, text) in [
         ("t.csv", "precious"),
         ("chart.svg", "precious"),
@@ -37,6 +38,7 @@ fn no_command_that_fails_changes_a_file() {
         ("busy.toml", &busy),
         ("bad.toml", "intervl = 1"),
         ("good.toml", ""),
+        ("mine/state.json", "{}"),
         ("total_runtime", "0"),
         ("gpu_limit", "777"),
         ("gpu_request", "777"),
@@ -68,6 +70,8 @@ fn no_command_that_fails_changes_a_file() {
         "agent --config busy.toml --state-dir state --socket run/a.sock".into(),
         "agent --config bad.toml --state-dir state --socket run/a.sock".into(),
         "remove --all --server absent.sock --state-dir .".into(),
+        "remove --all --server absent.sock --state-dir mine".into(),
+        "agent --config good.toml --state-dir mine --socket a.sock".into(),
         "remove --all --server absent.sock --state-dir state".into(),
     ];
     for line in recordings.chain(others) {

@@ -109,6 +109,8 @@ $RUN sh -c 'test -t 0 -a -t 1 -a -t 2 && echo terminal; kill -TSTP 0; echo back;
 echo stopped $?
 fg >/dev/null
 echo ended $?
+$RUN timeout 60 sh -c 'stty echo; kill -TSTP 0; stty echo; echo set'
+fg >/dev/null
 $RUN head -1 &
 wait $!
 echo reading $?
@@ -117,5 +119,5 @@ kill -9 %1
 END"#;
     let Some(bench) = Bench::with(&["python3"], build) else { return };
     let terminal = "python3 -c 'import pty; pty.spawn([\"bash\", \"jobs.sh\"])'";
-    bench.same(terminal, "terminal\r\nstopped 148\r\nback\r\nended 4\r\nreading 149");
+    bench.same(terminal, "terminal\r\nstopped 148\r\nback\r\nended 4\r\nset\r\nreading 149");
 }

@@ -86,11 +86,14 @@ cat >asks.c <<'END'
 #include <stdio.h>
 int main(void) { printf("found %p\n", dlsym(0, "anything")); }
 END
-cc -shared -fPIC own.c -o own.so; cc -shared -fPIC lookup.c -o lookup.so; cc asks.c -o asks"#;
+cc -shared -fPIC own.c -o own.so; cc -shared -fPIC lookup.c -o lookup.so; cc asks.c -o asks
+echo 'int cuInit(int flags) { return 9; }' | cc -shared -fPIC -xc - -o stub.so
+echo 'int cuInit(int); int main(void) { return cuInit(0); }' | cc -xc - -xnone ./stub.so -o stubbed"#;
     let Some(bench) = Bench::with(&["cc"], build) else { return };
     bench.same("$RUN sh -c 'LD_PRELOAD=\"$LD_PRELOAD ./own.so\" id -u'", "4242");
     bench.same("$RUN sh -c 'LD_PRELOAD=./own.so:$LD_PRELOAD id -u'", "4242");
     bench.same("$RUN sh -c 'LD_PRELOAD=$LD_PRELOAD:./lookup.so ./asks'", "anything\nfound 0x7");
+    bench.same("$RUN ./stubbed; echo $?", "9");
     bench.same("LD_PRELOAD=libm.so.6 $RUN grep -om1 libm.so.6 /proc/self/maps", "libm.so.6");
     bench.same("$RUN sh -c 'eval \"LD_PRELOAD=$LD_PRELOAD /bin/echo expanded\"'", "expanded");
 }

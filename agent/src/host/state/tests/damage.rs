@@ -120,6 +120,18 @@ fn a_pod_that_cannot_be_used_keeps_its_own_limit_and_its_text_and_spoils_no_othe
 }
 
 #[test]
+fn a_pod_that_a_copy_one_change_ahead_has_forgotten_is_not_taken_for_lost() {
+    let (before, whole) = sound();
+    let after = State { pods: before.pods[..1].to_vec(), ..before.clone() };
+    let copy = text::write(after.clone(), "boot").unwrap();
+    for bytes in harmed(&whole).step_by(7) {
+        let mut found = read(&bytes, &copy).state;
+        found.pods.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
+        assert!(found == before || found == after, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
 fn a_copy_from_before_a_rollback_brings_no_pod_back() {
     let earlier = br#"{"format": 1, "boot_id": "boot", "pods": []}"#;
     assert_eq!(read(earlier, &sound().1).state, State::default());
