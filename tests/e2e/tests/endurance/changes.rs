@@ -90,7 +90,7 @@ impl Changes {
     #[track_caller]
     pub fn check_weights(&self) {
         let weights = self.known.map(|known| known.acknowledged.unwrap_or(OWN_WEIGHT));
-        assert_eq!(self.groups.each_ref().map(Group::weight), weights);
+        assert_eq!(Vec::from_iter(self.groups.iter().map(Group::weight)), weights);
     }
 
     #[track_caller]
