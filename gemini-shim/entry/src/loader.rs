@@ -13,6 +13,9 @@ const RTLD_NOLOAD: c_int = 4;
 /// From this library's directory.
 const SHIM: &CStr = c"../libgemini_shim.so";
 
+// Before glibc 2.34 these are in a library that a program may lack, and a slim image may not have it at all.
+core::arch::global_asm!(".weak dlvsym, dlopen, dlclose, dladdr, dlerror");
+
 unsafe extern "C" {
     fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
@@ -23,6 +26,11 @@ unsafe extern "C" {
     fn dprintf(descriptor: c_int, format: *const c_char, ...) -> c_int;
     #[cfg(panic = "abort")]
     pub safe fn abort() -> !;
+}
+
+/// Whether the loader's functions are there. They are in any program that started with a use for `dlsym` or CUDA.
+pub fn is_there() -> bool {
+    core::hint::black_box(dlvsym as *const () as usize) != 0
 }
 
 /// What `find` gives, which is asked until it gives something. There is no lock: finding waits for the
@@ -44,6 +52,9 @@ pub unsafe fn as_dlsym(address: *mut c_void) -> Option<Dlsym> {
 /// Looks a name up with glibc's own `dlsym`, as this library.
 pub fn find(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     static GLIBC: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+    if !is_there() {
+        return null_mut();
+    }
     let version = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     // SAFETY: the names are C strings, and the handles are the loader's.
     let found = unsafe {
@@ -61,6 +72,9 @@ pub fn program() -> *mut c_void {
 }
 
 pub fn has_driver() -> bool {
+    if !is_there() {
+        return false;
+    }
     // SAFETY: the name is a C string, and `RTLD_NOLOAD` runs no code.
     unsafe {
         let driver = dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY | RTLD_NOLOAD);

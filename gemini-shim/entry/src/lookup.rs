@@ -24,7 +24,7 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     unsafe {
         let next = as_dlsym(cached(&NEXT, || loader::find(RTLD_NEXT, c"dlsym".as_ptr())));
         let next = next.unwrap_or(past_the_entry);
-        if name.is_null() || !is_wrapped(name) {
+        if name.is_null() || !loader::is_there() || !is_wrapped(name) {
             next
         } else {
             let is_global = [RTLD_DEFAULT, RTLD_NEXT, loader::program()].contains(&handle);

@@ -20,6 +20,8 @@ EXCUSES = {
 }
 
 library = ctypes.CDLL("libcuda.so.1")
+# The lookup loads the shim.
+assert library.cuInit
 shim, driver = exports("libgemini_shim.so"), exports("libcuda.so")
 excused = {name for names in EXCUSES.values() for name in names.split()}
 unhooked = {name.removesuffix("_ptsz") for name in driver if CONCERNS.search(name) and name not in shim}

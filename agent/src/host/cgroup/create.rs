@@ -11,6 +11,7 @@ use super::control::CpuControl;
 use super::mounts::Mounts;
 use super::sweep::{LOGIN_PREFIX, PREFIX};
 use super::{ancestors, claim, files, pids, pids_in, remove_dirs, sweep};
+use crate::host::users;
 use crate::model::{Bandwidth, Cgroup, Created, Error, ErrorKind, OnFile, Result};
 
 /// On v2, where the waiting process goes when the cgroup that it is in has to take children.
@@ -107,7 +108,7 @@ fn make(Newcomer { pid, runner, beside, .. }: Newcomer, prefix: &str) -> Result<
         (Some(pod), _) => (pod.parent(), false),
         (None, Cgroup::V1 { .. }) => (origin.clone(), false),
         (None, Cgroup::V2 { dir }) => {
-            v2_parent(dir, &[pid, runner]).map_err(|why| with_remedy(why, &origin))?
+            v2_parent(dir, runner).map_err(|why| with_remedy(why, &origin))?
         }
     };
     sweep::beside(&parent);
@@ -164,9 +165,9 @@ fn dissolve(cgroup: &Cgroup, home: &Cgroup) -> Result<()> {
 }
 
 /// On v2 a cgroup with processes cannot give its children a controller, unless it is the root. So
-/// the parent is `own` if only `ours` are in it and can step aside, or else the nearest ancestor that
+/// the parent is `own` if only the `runner` and its children are in it and can step aside, or else the nearest ancestor that
 /// may be written. Returns the parent, and whether `own` was vacated.
-fn v2_parent(own: &Path, ours: &[u32]) -> Result<(Cgroup, bool)> {
+fn v2_parent(own: &Path, runner: u32) -> Result<(Cgroup, bool)> {
     let lists_cpu = |dir: &Path, file: &str| {
         fs::read_to_string(dir.join(file))
             .is_ok_and(|list| list.split_whitespace().any(|name| name == "cpu"))
@@ -179,8 +180,10 @@ fn v2_parent(own: &Path, ours: &[u32]) -> Result<(Cgroup, bool)> {
     let is_root = |dir: &Path| !dir.join("cgroup.type").exists();
     let parent = |dir: &Path| Cgroup::V2 { dir: dir.to_owned() };
 
+    let is_child = |pid| users::status(pid).is_some_and(|it| u32::try_from(it.ppid) == Ok(runner));
+    let is_ours = |pid: &u32| *pid == runner || is_child(*pid);
     let inhabitants = pids_in(own);
-    if usable(own) && !is_root(own) && inhabitants.iter().all(|pid| ours.contains(pid)) {
+    if usable(own) && !is_root(own) && inhabitants.iter().all(is_ours) {
         let room = parent(own).child(WAITING_ROOM);
         fs::create_dir_all(room.dir()).on("create the cgroup", room.dir())?;
         let vacate = inhabitants.into_iter().try_for_each(|pid| move_to(&room, pid));

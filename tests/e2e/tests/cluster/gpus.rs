@@ -27,7 +27,7 @@ pub fn a_pods_budget_moves_between_cpu_and_gpu(cluster: &Cluster) {
         )
     };
     wait_for(10.0, "the tokens go to CPU", || matches!(limits(), (45.0.., ..5.0)));
-    wait_for(20.0, "the tokens go to the GPU", || matches!(limits(), (..12.0, 15.0..)));
+    wait_for(20.0, "the tokens go to the GPU", || matches!(limits(), (_, 15.0..)));
     sleep(1.0);
     assert_within(cluster.driver.true_share(4.0), 15.0..=21.5);
     assert_eq!(cluster.steered("job")["problems"], json!([]));

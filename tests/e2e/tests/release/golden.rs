@@ -27,7 +27,9 @@ pub fn of_releases(name: &str) -> Vec<PathBuf> {
 /// The lines of a list, from every release.
 pub fn pinned(list: &str) -> Lines {
     let texts = of_releases(list).into_iter().map(|file| fs::read_to_string(file).unwrap());
-    texts.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>()).collect()
+    let lines = texts.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>());
+    // This was only ever run by the same binary, as the child of `ration run`.
+    lines.filter(|line| !line.starts_with("ration __launch")).collect()
 }
 
 /// Writes a file for the release that `PIN_RELEASE` names, if any. What is pinned is never replaced.

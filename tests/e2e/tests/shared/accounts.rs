@@ -63,7 +63,9 @@ fn a_debt_outlives_its_job_and_the_agent() {
         serde_json::from_str(&lab.ration(ANN, load).succeeds()).unwrap();
     let cost = 300.0 * report["gpu_s"].as_f64().unwrap();
     let account = format!("lab/{ANN}");
-    assert_within(-queue(&lab, &account) / cost, 0.6..=1.1);
+    let forgiven = lab.json("get accounts")[0]["forgiven_tokens"].as_f64().unwrap();
+    assert_within(queue(&lab, &account), -600.0..=-500.0);
+    assert_within((forgiven - queue(&lab, &account)) / cost, 0.6..=1.1);
     lab.agent.stop(Signal::SIGKILL);
     lab.launch();
     let (_anns, _bobs) =

@@ -77,7 +77,7 @@ fn a_sessions_own_scope_is_adopted_so_that_logind_keeps_track_of_it() {
 fn a_login_has_the_shim_and_its_shell_stays_usable_in_debt() {
     needs_root!();
     let _cores = all_cores();
-    let lab = Lab::start(&format!("{LOGINS}bank = '1s'"), 1);
+    let lab = Lab::start(&format!("{LOGINS}bank = '5s'"), 1);
     let mut session = Session::open(&lab, ANN, None);
     let report: serde_json::Value =
         serde_json::from_str(&session.ask("cuda-load queue --seconds 4")).unwrap();

@@ -73,14 +73,19 @@ fn a_program_linked_against_the_driver_is_metered() {
 #[test]
 fn the_entry_exports_what_the_shim_does_and_needs_no_particular_glibc() {
     let node = Node::start();
-    let symbols = |flag: &str, file: &str| {
-        output(Command::new("nm").args(["-Dj", flag]).arg(node.path(file)))
+    let printed = |line: &str, file: &str| {
+        let mut words = line.split(' ');
+        let ran = Command::new(words.next().unwrap()).args(words).arg(node.path(file)).output();
+        String::from_utf8(ran.unwrap().stdout).unwrap()
     };
-    let (shim, entry) = ("libgemini_shim.so", "entry/libgemini_shim_entry.so");
-    let wrapped = symbols("--defined-only", shim);
+    let entry = "entry/libgemini_shim_entry.so";
+    let [wrapped, own] =
+        ["libgemini_shim.so", entry].map(|it| printed("nm -Dj --defined-only", it));
     let wrapped = Vec::from_iter(wrapped.lines().filter(|name| !name.starts_with("gemini_")));
-    assert_eq!(symbols("--defined-only", entry), wrapped.join("\n"));
-    assert!(!symbols("--undefined-only", entry).contains("GLIBC_2.3"));
+    assert!(wrapped.len() > 50);
+    assert_eq!(Vec::from_iter(own.lines()), wrapped);
+    let needs = printed("readelf -d", entry);
+    assert!(needs.contains("SYMTAB") && !needs.contains("NEED"), "{needs}");
 }
 
 #[test]
@@ -139,4 +144,9 @@ fn the_portable_shim_limits_a_program_on_glibc_2_17() {
     let result = json(old.arg(node.path("cuda-load")).args(["queue", "--seconds", "1.5"]));
     near("share", result["gpu_share"].as_f64().unwrap(), 0.3, 0.03);
     assert_eq!(pod.read().len(), 1);
+
+    // This has no libdl.
+    let mut old = node.command("a", libraries.join("ld-2.17.so"), "--inhibit-cache --library-path");
+    old.arg(&libraries).arg(libraries.join("../usr/bin/getconf")).arg("GNU_LIBC_VERSION");
+    assert_eq!(output(&mut old), "glibc 2.17");
 }
