@@ -36,8 +36,12 @@ pub(crate) fn start(config: Config, store: Store) -> Result<Handle> {
         let shims = state.pods.iter().chain(&state.leaving).filter_map(|pod| pod.spec.shim());
         sweep_shims(&config.shim_dir(), &Vec::from_iter(shims.map(|shim| &*shim.dir)));
     }
-    // The stored pods' cgroups are claimed by now.
-    resume(config, state, Some(store)).inspect(|_| _ = sweeps.then(cgroup::sweep::everywhere))
+    let handle = resume(config, state, Some(store))?;
+    if sweeps {
+        // The stored pods' cgroups are claimed by now.
+        cgroup::sweep::everywhere();
+    }
+    Ok(handle)
 }
 
 /// The same for the pods of `state`. With no store, nothing is stored and there is no ledger.

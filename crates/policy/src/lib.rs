@@ -31,6 +31,7 @@ pub use membership::{Membership, PurseId};
 pub use node::Node;
 pub use outside::HostLoad;
 pub use pod::{CPU_LANE, Mode, Pod, Rank};
+pub use policies::DEEP_DEBT;
 pub use purse::Purse;
 pub use share::level;
 pub use slots::{FreeSlots, Packing};

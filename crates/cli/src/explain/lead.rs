@@ -1,13 +1,12 @@
 //! The first lines of an explanation: what holds the pod back, and what would end that.
 
+use ration_policy::DEEP_DEBT;
 use ration_proto::v1::{Pod, Resource};
 
 use crate::output::amount;
 
 /// Outside work that uses less than this, in percent, is not worth a line.
 pub const NOTICEABLE: f64 = 10.0;
-/// A debt of less than the income of this many seconds is a limit's overshoot, and soon gone.
-const SMALL_DEBT: f64 = 2.0;
 
 /// "CPU", or "GPU" with its index. Of several GPUs with none, each goes by the start of its id.
 pub fn label(pod: &Pod, resource: &Resource) -> String {
@@ -83,7 +82,8 @@ fn debt(pod: &Pod) -> Option<String> {
     let accounts = ("its account's", -pod.account_queue_tokens, pod.account_tokens);
     let is_accounts = !pod.account.is_empty() && accounts.1 / accounts.2 >= own.1 / own.2;
     let (whose, owed, income) = if is_accounts { accounts } else { own };
-    (owed > SMALL_DEBT * income).then_some(())?;
+    // Less is a limit's overshoot, and soon gone.
+    (owed > DEEP_DEBT.0 * income).then_some(())?;
 
     let is_unlimited =
         |it: &&Resource| it.reason == "unenforced" || pod.shim_bypassed && it.id != "cpu";

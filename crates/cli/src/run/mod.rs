@@ -1,7 +1,7 @@
 //! `ration run`: a command under a budget, with everything else about it left as it is.
 
 mod inherited;
-pub mod launcher;
+mod launcher;
 mod record;
 pub mod shim;
 mod signals;

@@ -18,7 +18,7 @@ const IDLE: f64 = 0.002;
 /// The same for light use of the CPU. Half of the income and this still repay a debt.
 const LIGHT: f64 = 0.25;
 /// A debt of more than the income of this long puts the pod's GPUs on their floors.
-pub(crate) const DEEP_DEBT: Seconds = Seconds(2.0);
+pub const DEEP_DEBT: Seconds = Seconds(2.0);
 
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {
@@ -60,10 +60,10 @@ impl Policy for Adaptive {
     fn decide(&mut self, &Observation { standing, lanes }: &Observation<'_>) -> &[Decision] {
         let Standing { income, queue, interval, repaying, .. } = standing;
         let from_savings = queue.max(Tokens::ZERO) / horizon(interval, lanes);
-        // A debt is repaid in steps. A limit that followed it smoothly would be written on every
-        // tick, and the refills would keep the debt from shrinking.
         // Runtimes size their pools from the quota. It needs no splitting unless both resources are in use.
         let cpu_is_light = lanes[0].price() * lanes[0].usage() < LIGHT * income;
+        // A debt is repaid in steps. A limit that followed it smoothly would be written on every
+        // tick, and the refills would keep the debt from shrinking.
         let (budget, for_cpu) = match repaying {
             false if cpu_is_light || gpu_cost(lanes) < IDLE * income => {
                 (income + from_savings, income)

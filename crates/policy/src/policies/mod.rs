@@ -4,7 +4,8 @@ mod adaptive;
 mod fixed;
 mod kuscale;
 
-pub(crate) use self::adaptive::{DEEP_DEBT, horizon};
+pub use self::adaptive::DEEP_DEBT;
+pub(crate) use self::adaptive::horizon;
 use crate::lane::{Decision, Lane, Resource};
 use crate::terms::{PolicyKind, Terms};
 use crate::units::{Percent, Seconds, TokenRate, Tokens};
