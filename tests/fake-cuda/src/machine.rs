@@ -19,6 +19,7 @@ pub const PERIODS: usize = 16;
 #[repr(C)]
 pub struct Op {
     kind: u16,
+    /// A barrier's parties, or the nanoseconds that a record has yet to take.
     parties: u16,
     index: u32,
     value: u64,
@@ -29,10 +30,16 @@ const BARRIER: u16 = 1;
 const SPINNING: u16 = 2;
 const RECORD: u16 = 3;
 const WAIT: u16 = 4;
+const GATE: u16 = 5;
 
 impl Op {
     pub fn kernel(nanos: u64) -> Self {
         Self { kind: KERNEL, parties: 0, index: 0, value: nanos }
+    }
+
+    /// A kernel that [`Machine::finish`] may end sooner.
+    pub fn at_most(nanos: u64) -> Self {
+        Self { parties: 1, ..Self::kernel(nanos) }
     }
 
     pub fn barrier(nanos: u64, id: u64, parties: u64) -> Self {
@@ -44,12 +51,17 @@ impl Op {
         }
     }
 
-    pub fn record(event: usize, serial: u64) -> Self {
-        Self { kind: RECORD, parties: 0, index: event as u32, value: serial }
+    pub fn record(event: usize, serial: u64, cost: u16) -> Self {
+        Self { kind: RECORD, parties: cost, index: event as u32, value: serial }
     }
 
     pub fn wait(event: usize, serial: u64) -> Self {
-        Self { kind: WAIT, ..Self::record(event, serial) }
+        Self { kind: WAIT, ..Self::record(event, serial, 0) }
+    }
+
+    /// Holds its lane up, with nothing running, until [`Machine::finish`].
+    pub fn gate() -> Self {
+        Self { kind: GATE, ..Self::kernel(0) }
     }
 }
 
@@ -147,6 +159,13 @@ impl Machine {
         true
     }
 
+    /// Ends a lane's `upto`th operation now, unless it has ended.
+    pub fn finish(&mut self, slot: usize, lane: usize, upto: u64) {
+        if self.clients[slot].done[lane] < upto {
+            self.work[slot].ops[lane][(upto - 1) as usize % DEPTH] = Op::kernel(0);
+        }
+    }
+
     /// When a record of an event completed.
     pub fn event_time(&self, slot: usize, event: usize, serial: u64) -> Option<u64> {
         let [done, time] = self.work[slot].events[event];
@@ -157,7 +176,9 @@ impl Machine {
     pub fn time_to(&self, slot: usize, lane: usize, upto: u64) -> u64 {
         let ops = (self.clients[slot].done[lane]..upto)
             .map(|n| self.work[slot].ops[lane][n as usize % DEPTH]);
-        ops.filter(|op| op.kind <= SPINNING).fold(0, |sum, op| sum.saturating_add(op.value))
+        // A kernel with a party may be ended early.
+        let kernels = ops.filter(|op| op.kind <= SPINNING && (op.kind, op.parties) != (KERNEL, 1));
+        kernels.fold(0, |sum, op| sum.saturating_add(op.value))
     }
 
     pub fn active(&self) -> impl Iterator<Item = usize> + use<> {
@@ -230,6 +251,11 @@ impl Machine {
                         op.kind = KERNEL;
                     }
                     match op.kind {
+                        RECORD if op.parties > 0 => {
+                            until = Some(until.unwrap_or(u64::MAX).min(op.parties.into()));
+                            break;
+                        }
+                        GATE => break,
                         RECORD if work.events[index][0] < op.value => {
                             (work.events[index], recorded) = ([op.value, self.now], true)
                         }
@@ -254,19 +280,23 @@ impl Machine {
     }
 
     fn run(&mut self, slot: usize, nanos: u64) {
-        let client = &mut self.clients[slot];
+        let (client, mut worked) = (&mut self.clients[slot], 0);
         for lane in (0..LANES).filter(|&lane| client.done[lane] < client.issued[lane]) {
             let op = &mut self.work[slot].ops[lane][client.done[lane] as usize % DEPTH];
-            if op.kind == KERNEL {
-                op.value = op.value.saturating_sub(nanos);
+            match op.kind {
+                KERNEL => (op.value, worked) = (op.value.saturating_sub(nanos), nanos),
+                SPINNING => worked = nanos,
+                // Recording takes the GPU's time, but is none of the client's work.
+                RECORD => op.parties = op.parties.saturating_sub(nanos as u16),
+                _ => {}
             }
         }
         let period = self.now / PERIOD;
         let entry = &mut client.history[period as usize % PERIODS];
-        *entry = [period, nanos + if entry[0] == period { entry[1] } else { 0 }];
-        client.true_time += nanos;
+        *entry = [period, worked + if entry[0] == period { entry[1] } else { 0 }];
+        client.true_time += worked;
         let gpu = &mut self.gpus[client.gpu as usize];
-        gpu.true_time += nanos;
+        gpu.true_time += worked;
         gpu.slice_left -= nanos;
     }
 }
@@ -288,7 +318,7 @@ mod tests {
     #[test]
     fn events_take_in_other_clients_slices() {
         let mut machine = two_clients();
-        for op in [Op::record(0, 1), Op::kernel(10 * MS), Op::record(1, 2)] {
+        for op in [Op::record(0, 1, 0), Op::kernel(10 * MS), Op::record(1, 2, 0)] {
             machine.push(0, 0, op);
         }
         machine.push(1, 0, Op::kernel(30 * MS));
@@ -306,7 +336,7 @@ mod tests {
         for (lane, op) in [
             (0, Op::kernel(5 * MS)),
             (1, Op::kernel(5 * MS)),
-            (1, Op::record(0, 1)),
+            (1, Op::record(0, 1, 0)),
             (2, Op::wait(0, 1)),
             (2, Op::kernel(MS)),
         ] {
@@ -314,6 +344,19 @@ mod tests {
         }
         machine.advance(100 * MS);
         assert_eq!(machine.gpus[0].true_time, 6 * MS);
+    }
+
+    #[test]
+    fn a_record_delays_its_lane_and_a_gate_stops_it() {
+        let mut machine = two_clients();
+        for op in [Op::record(0, 1, 2500), Op::kernel(MS), Op::record(1, 2, 2500), Op::gate(), Op::kernel(MS)] {
+            machine.push(0, 0, op);
+        }
+        machine.advance(50 * MS);
+        assert_eq!((machine.event_time(0, 1, 2), machine.gpus[0].true_time), (Some(MS + 5000), MS));
+        machine.finish(0, 0, 4);
+        machine.advance(60 * MS);
+        assert_eq!(machine.gpus[0].true_time, 2 * MS);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! As much of NVML as an inventory and an audit need.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -14,9 +15,15 @@ const NOT_SUPPORTED: u32 = 3;
 const NOT_FOUND: u32 = 6;
 const INSUFFICIENT_SIZE: u32 = 7;
 const DRIVER_NOT_LOADED: u32 = 9;
+const TIMEOUT: u32 = 10;
 const GPU_IS_LOST: u32 = 15;
 
 static SHARED: Mutex<Option<Shared>> = Mutex::new(None);
+/// Whether the driver has been unloaded since NVML was started.
+static IS_STALE: AtomicBool = AtomicBool::new(false);
+/// What the switch `xid` held when it was last sent.
+static LAST_XID: Mutex<String> = Mutex::new(String::new());
+const CRITICAL_XID: u64 = 8;
 
 /// A GPU's index in the machine, plus one.
 type Device = usize;
@@ -28,6 +35,14 @@ struct Memory {
     reserved: u64,
     free: u64,
     used: u64,
+}
+
+#[repr(C)]
+struct Event {
+    device: Device,
+    kind: u64,
+    xid: u64,
+    instances: [u32; 2],
 }
 
 #[repr(C)]
@@ -50,6 +65,10 @@ fn call(action: impl FnOnce(&mut Shared) -> Result<(), u32>) -> u32 {
     let Some(shared) = shared.as_mut() else { return UNINITIALIZED };
     while shared.switch("hang").is_some() {
         std::thread::sleep(Duration::from_millis(20));
+    }
+    IS_STALE.fetch_or(shared.switch("unloaded").is_some(), Relaxed);
+    if IS_STALE.load(Relaxed) {
+        return DRIVER_NOT_LOADED;
     }
     action(shared).err().unwrap_or(0)
 }
@@ -113,6 +132,7 @@ fn without_mig(shared: &mut Shared) -> Result<Locked<'_>, u32> {
 extern "C" fn nvmlInit_v2() -> u32 {
     let Ok(shared) = Shared::open(&shared::default_dir()) else { return DRIVER_NOT_LOADED };
     *SHARED.lock().unwrap_or_else(PoisonError::into_inner) = Some(shared);
+    IS_STALE.store(false, Relaxed);
     call(|_| Ok(()))
 }
 
@@ -185,20 +205,59 @@ extern "C" fn nvmlDeviceGetName(device: Device, buffer: *mut u8, size: u32) -> u
     on(device, |_, _| put_text(GPU_NAME, buffer, size))
 }
 
+fn memory(shared: &mut Shared, gpu: usize, version: u32) -> Memory {
+    let usable = shared.usable_memory;
+    let mut machine = shared.lock();
+    machine.reap_all();
+    let used = machine.memory_used(gpu);
+    Memory { version, total: GPU_MEMORY, reserved: GPU_MEMORY - usable, free: usable.saturating_sub(used), used }
+}
+
+/// The total, what is free, and what is used or reserved.
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut Memory>) -> u32 {
+extern "C" fn nvmlDeviceGetMemoryInfo(device: Device, out: Option<&mut [u64; 3]>) -> u32 {
     on(device, |shared, gpu| {
-        let mut machine = shared.lock();
-        machine.reap_all();
-        let (used, memory) = (machine.memory_used(gpu), memory.ok_or(INVALID_ARGUMENT)?);
-        *memory = Memory {
-            version: memory.version,
-            total: GPU_MEMORY,
-            reserved: 0,
-            free: GPU_MEMORY - used,
-            used,
-        };
+        let Memory { total, free, .. } = memory(shared, gpu, 1);
+        put(out, [total, free, total - free])
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Device, out: Option<&mut Memory>) -> u32 {
+    on(device, |shared, gpu| {
+        let out = out.ok_or(INVALID_ARGUMENT)?;
+        *out = memory(shared, gpu, out.version);
         Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlEventSetCreate(set: Option<&mut usize>) -> u32 {
+    call(|_| put(set, 1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlEventSetFree(_set: usize) -> u32 {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceRegisterEvents(device: Device, kinds: u64, _set: usize) -> u32 {
+    on(device, |_, _| if kinds == CRITICAL_XID { Ok(()) } else { Err(NOT_SUPPORTED) })
+}
+
+/// It never waits.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlEventSetWait_v2(_set: usize, event: Option<&mut Event>, _millis: u32) -> u32 {
+    call(|shared| {
+        let text = shared.switch("xid").unwrap_or_default();
+        let last = std::mem::replace(&mut *LAST_XID.lock().unwrap_or_else(PoisonError::into_inner), text.clone());
+        match Vec::from_iter(text.split_whitespace().flat_map(str::parse::<u64>))[..] {
+            [gpu, xid] if text != last => {
+                put(event, Event { device: gpu as usize + 1, kind: CRITICAL_XID, xid, instances: [u32::MAX; 2] })
+            }
+            _ => Err(TIMEOUT),
+        }
     })
 }
 
@@ -241,6 +300,7 @@ extern "C" fn nvmlDeviceGetProcessUtilization(
     since: u64,
 ) -> u32 {
     on(device, |shared, gpu| {
+        let adds_junk = shared.switch("junk").is_some();
         let machine = without_mig(shared)?;
         let boot = shared::clock(libc::CLOCK_REALTIME).saturating_sub(shared::now());
         let end = machine.now / PERIOD;
@@ -253,8 +313,13 @@ extern "C" fn nvmlDeviceGetProcessUtilization(
             timestamp: (boot + end * PERIOD) / 1000,
             percent: [percent([client].into_iter(), &periods), 0, 0, 0],
         };
-        let samples: Vec<_> =
+        let mut samples: Vec<_> =
             live(&machine, gpu).map(sample).filter(|sample| sample.percent[0] > 0).collect();
+        if adds_junk {
+            let (pid, now) = (live(&machine, gpu).next().map_or(1, |(pid, _)| pid), (boot + machine.now) / 1000);
+            let junk = [(pid, now << 4, 90), (pid, 1, 90), (pid, now, 4000), (0, now, 90), (u32::MAX / 3, now, 90)];
+            samples.extend(junk.map(|(pid, timestamp, cores)| Sample { pid, timestamp, percent: [cores, 0, 0, 0] }));
+        }
         if samples.is_empty() { Err(NOT_FOUND) } else { put_list(samples, list, count) }
     })
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,7 +17,8 @@ pub type Outcome<T = ()> = Result<T, i32>;
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 static LOCK_FD: AtomicI32 = AtomicI32::new(-1);
 static FORKED: AtomicBool = AtomicBool::new(false);
-pub static INSTANT: AtomicBool = AtomicBool::new(false);
+/// The nanoseconds that recording a timing event takes.
+pub static EVENT_COST: AtomicU16 = AtomicU16::new(0);
 
 thread_local! {
     pub static CURRENT: Cell<Handle> = const { Cell::new(0) };
@@ -120,7 +121,8 @@ pub fn init() -> Outcome {
         if devices.is_empty() {
             return Err(NO_DEVICE);
         }
-        INSTANT.store(shared.switch("instant").is_some(), Relaxed);
+        crate::instant::IS_ON.store(shared.switch("instant").is_some(), Relaxed);
+        EVENT_COST.store(shared.number("event").unwrap_or(0).try_into().unwrap_or(u16::MAX), Relaxed);
         LOCK_FD.store(shared.lock_fd(), Relaxed);
         // SAFETY: the handler makes only calls that are allowed after a fork.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
@@ -148,11 +150,15 @@ pub fn wait_for(point: Point, sleep: bool) -> Outcome {
         if sleep {
             std::thread::sleep(Duration::from_nanos(nanos));
         }
-        while shared::now() < until {
-            std::hint::spin_loop();
-        }
+        spin_until(until);
     }
     Ok(())
+}
+
+pub fn spin_until(time: u64) {
+    while shared::now() < time {
+        std::hint::spin_loop();
+    }
 }
 
 /// Queues work on a stream, or adds it to the stream's capture. Like a real driver, it blocks when the queue is full.
@@ -169,6 +175,36 @@ pub fn submit(stream: Handle, ops: &[Op]) -> Outcome {
             wait_for(room, true)?;
         }
     }
+    Ok(())
+}
+
+/// Queues an operation, and ends it once its stream has reached it and `host` has returned. That runs on a thread
+/// of the driver's, and is given a way to ask whether the operation has ended by itself.
+pub fn submit_with_host(
+    stream: Handle,
+    op: Op,
+    host: impl FnOnce(&dyn Fn() -> bool) + Send + 'static,
+) -> Outcome {
+    let point = loop {
+        let pushed = with(|driver| {
+            let stream = driver.usable_stream(stream)?;
+            let is_captured = driver.objects.captures.contains_key(&stream);
+            if is_captured { Err(CAPTURE_UNSUPPORTED) } else { Ok(driver.push(stream, op)) }
+        })?;
+        match pushed {
+            Ok(point) => break point,
+            Err(room) => wait_for(room, true)?,
+        }
+    };
+    let Point { slot, lane, upto } = point;
+    std::thread::spawn(move || {
+        wait_for(Point { upto: upto - 1, ..point }, true)?;
+        host(&|| with(|driver| Ok(driver.shared.lock().clients[slot].done[lane] >= upto)).unwrap_or(true));
+        with(|driver| {
+            driver.shared.lock().finish(slot, lane, upto);
+            Ok(())
+        })
+    });
     Ok(())
 }
 

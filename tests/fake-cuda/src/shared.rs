@@ -7,8 +7,8 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{io, ptr};
 
-use crate::gpu_uuid;
 use crate::machine::{CLIENTS, MAX_GPUS, Machine};
+use crate::{GPU_MEMORY, gpu_uuid};
 
 const REAP_EVERY: u64 = 2_000_000;
 
@@ -47,10 +47,17 @@ pub struct Shared {
     /// Each client's process locks the byte at its slot. Unlike the lock on `state`, a child does not inherit it.
     alive: File,
     machine: *mut Machine,
+    /// The bytes of each GPU that processes can have.
+    pub usable_memory: u64,
+    pub context_memory: u64,
 }
 
 // SAFETY: the machine is reached only through `lock`.
 unsafe impl Send for Shared {}
+
+fn number(dir: &Path, switch: &str) -> Option<u64> {
+    fs::read_to_string(dir.join(switch)).ok()?.trim().parse().ok()
+}
 
 fn open(path: &Path) -> io::Result<File> {
     let file = File::options()
@@ -96,7 +103,9 @@ impl Shared {
         }
         // SAFETY: advice on that mapping. Reading ahead in a sparse file only wastes memory.
         unsafe { libc::madvise(machine, size, libc::MADV_RANDOM) };
-        Ok(Self { dir: dir.into(), state, alive, machine: machine.cast() })
+        let bytes = |name| number(dir, name).unwrap_or(0).min(GPU_MEMORY >> 20) << 20;
+        let (usable_memory, context_memory) = (GPU_MEMORY - bytes("reserved"), bytes("context"));
+        Ok(Self { dir: dir.into(), state, alive, machine: machine.cast(), usable_memory, context_memory })
     }
 
     pub fn lock_fd(&self) -> RawFd {
@@ -107,9 +116,13 @@ impl Shared {
         fs::read_to_string(self.dir.join(name)).ok()
     }
 
+    pub fn number(&self, switch: &str) -> Option<u64> {
+        number(&self.dir, switch)
+    }
+
     /// The GPUs that a container runtime would have given this process.
     pub fn present_gpus(&self) -> Vec<usize> {
-        let count = self.switch("gpus").and_then(|text| text.trim().parse().ok()).unwrap_or(2);
+        let count = self.number("gpus").unwrap_or(2) as usize;
         let mut gpus = select("NVIDIA_VISIBLE_DEVICES", (0..MAX_GPUS.min(count)).collect());
         gpus.sort_unstable();
         gpus.dedup();

@@ -1,20 +1,20 @@
 //! Devices and contexts.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::status::*;
 use super::{Out, put};
 use crate::machine::LANES;
 use crate::process::{
-    self, CURRENT, Context, Driver, Handle, INSTANT, Outcome, PUSHED, Point, with,
+    self, CURRENT, Context, Driver, Handle, Outcome, PUSHED, Point, with,
 };
-use crate::{GPU_MEMORY, GPU_NAME, gpu_uuid_bytes, write_text};
+use crate::{GPU_NAME, gpu_uuid_bytes, instant, write_text};
 
 pub const BLOCKING_SYNC: u32 = 4;
 
 fn make(driver: &mut Driver, handle: Handle, device: usize, flags: u32) -> Outcome {
     let slot = driver.slot(device)?;
+    super::memory::take(driver, handle, device, driver.shared.context_memory)?;
     let legacy = driver.objects.add_stream(handle, true);
     driver
         .objects
@@ -84,7 +84,7 @@ exports! {
     }
 
     fn cuDeviceTotalMem_v2@3020(bytes: Out<'_, u64>, device: i32) {
-        with(|driver| driver.device(device).and(put(bytes, GPU_MEMORY)))
+        with(|driver| driver.device(device).and(put(bytes, driver.shared.usable_memory)))
     }
 
     fn cuDeviceGetAttribute@2000(value: Out<'_, i32>, attribute: i32, _device: i32) {
@@ -186,7 +186,7 @@ exports! {
     }
 
     fn cuCtxGetDevice@2000(device: Out<'_, i32>) {
-        if INSTANT.load(Relaxed) {
+        if instant::is_on() {
             return put(device, 0);
         }
         with(|driver| put(device, driver.context(CURRENT.get())?.device as i32))

@@ -1,15 +1,17 @@
 //! Modules, kernels and graphs.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::status::*;
 use super::{Out, put};
+use crate::instant;
 use crate::machine::Op;
-use crate::process::{self, CURRENT, Handle, INSTANT, Outcome, with};
+use crate::process::{self, CURRENT, Handle, Outcome, with};
 
 /// Set in the handle of the function `barrier`.
 const BARRIER: Handle = 0x10;
+/// The same for `await_flag`.
+const AWAIT_FLAG: Handle = 0x20;
 
 type Parameters = *const *const u64;
 
@@ -29,9 +31,6 @@ struct DeviceLaunch {
 }
 
 fn launch(function: Handle, stream: Handle, parameters: Parameters) -> Outcome {
-    if INSTANT.load(Relaxed) {
-        return Ok(());
-    }
     if function == 0 {
         return Err(INVALID_HANDLE);
     }
@@ -40,6 +39,13 @@ fn launch(function: Handle, stream: Handle, parameters: Parameters) -> Outcome {
     }
     // SAFETY: this driver's convention is that kernels have these parameters.
     let parameter = |n| unsafe { parameters.add(n).read().read_unaligned() };
+    if instant::is_on() {
+        instant::run(parameter(0));
+        return Ok(());
+    }
+    if function & AWAIT_FLAG != 0 {
+        return super::host::await_value(stream, Op::at_most(parameter(0)), parameter(1), 1);
+    }
     let op = if function & BARRIER == 0 {
         Op::kernel(parameter(0))
     } else {
@@ -72,7 +78,11 @@ exports! {
         // SAFETY: the C caller passes a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_bytes();
         with(|driver| {
-            let fresh = driver.objects.handle() | if name == b"barrier" { BARRIER } else { 0 };
+            let fresh = driver.objects.handle() | match name {
+                b"barrier" => BARRIER,
+                b"await_flag" => AWAIT_FLAG,
+                _ => 0,
+            };
             put(function, *driver.objects.functions.entry(name.into()).or_insert(fresh))
         })
     }

@@ -57,10 +57,11 @@ fn location(driver: &Driver, properties: Option<&Properties>) -> Outcome<Option<
 fn resize(driver: &mut Driver, device: Option<usize>, less: u64, more: u64) -> Outcome {
     let Some(device) = device.filter(|_| less != more) else { return Ok(()) };
     let (slot, gpu) = (driver.slot(device)?, driver.devices[device]);
+    let usable = driver.shared.usable_memory;
     let mut machine = driver.shared.lock();
-    if (machine.memory_used(gpu) - less).saturating_add(more) > GPU_MEMORY {
+    if (machine.memory_used(gpu) - less).saturating_add(more) > usable {
         machine.reap_all();
-        if (machine.memory_used(gpu) - less).saturating_add(more) > GPU_MEMORY {
+        if (machine.memory_used(gpu) - less).saturating_add(more) > usable {
             return Err(OUT_OF_MEMORY);
         }
     }
@@ -76,12 +77,22 @@ fn add(driver: &mut Driver, block: Block) -> u64 {
     address
 }
 
+/// Takes memory that goes with a context.
+pub fn take(driver: &mut Driver, context: Handle, device: usize, bytes: u64) -> Outcome<u64> {
+    resize(driver, Some(device), 0, bytes)?;
+    Ok(add(driver, Block { device: Some(device), bytes, owner: Owner::Context(context) }))
+}
+
+pub fn is_on_device(driver: &Driver, address: u64) -> bool {
+    let block = driver.objects.memory.blocks.range(..=address).next_back();
+    block.is_some_and(|(start, block)| block.device.is_some() && address - start < block.bytes)
+}
+
 fn allocate(out: Out<'_, u64>, bytes: u64) -> Outcome {
     with(|driver| {
-        let device = Some(driver.context(CURRENT.get())?.device);
+        let device = driver.context(CURRENT.get())?.device;
         driver.unsafe_call()?;
-        resize(driver, device, 0, bytes)?;
-        put(out, add(driver, Block { device, bytes, owner: Owner::Context(CURRENT.get()) }))
+        put(out, take(driver, CURRENT.get(), device, bytes)?)
     })
 }
 
@@ -157,10 +168,10 @@ fn array(out: Out<'_, u64>, size: &[u64], format_and_channels: u64) -> Outcome {
 exports! {
     fn cuMemGetInfo_v2@3020(free: Out<'_, u64>, total: Out<'_, u64>) {
         with(|driver| {
-            let device = driver.context(CURRENT.get())?.device;
+            let (device, usable) = (driver.context(CURRENT.get())?.device, driver.shared.usable_memory);
             let mut machine = driver.shared.lock();
             machine.reap_all();
-            put(free, GPU_MEMORY - machine.memory_used(driver.devices[device])).and(put(total, GPU_MEMORY))
+            put(free, usable.saturating_sub(machine.memory_used(driver.devices[device]))).and(put(total, usable))
         })
     }
 

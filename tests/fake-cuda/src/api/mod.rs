@@ -58,7 +58,7 @@ macro_rules! exports {
             // Keeps the compiler from folding exports together: a real driver gives each its own address.
             std::hint::black_box(stringify!($name).as_ptr());
             crate::api::CALLS.set(crate::api::CALLS.get() + 1);
-            $(let $default = |stream| if stream == 0 && stringify!($name).ends_with("_ptsz") { 2 } else { stream };)?
+            $(let $default = |stream| if stream == 0 && crate::api::is_per_thread(stringify!($name)) { 2 } else { stream };)?
             #[allow(clippy::redundant_closure_call, reason = "lets the body use `?`")]
             let outcome: crate::process::Outcome = (|| $body)();
             outcome.err().unwrap_or(0)
@@ -68,6 +68,8 @@ macro_rules! exports {
 
 mod absent;
 mod context;
+mod copy;
+mod host;
 mod launch;
 mod memory;
 mod stream;
@@ -79,6 +81,10 @@ fn put<T>(out: Out<'_, T>, value: T) -> Outcome {
     Ok(())
 }
 
+fn is_per_thread(name: &str) -> bool {
+    name.ends_with("_ptsz") || name.ends_with("_ptds")
+}
+
 /// The newest form of a function that a version of CUDA knows, or why there is none.
 fn find(name: *const c_char, version: i32, flags: u64) -> Result<usize, i32> {
     // SAFETY: the C caller passes a C string.
@@ -87,6 +93,8 @@ fn find(name: *const c_char, version: i32, flags: u64) -> Result<usize, i32> {
         EXPORTS,
         absent::EXPORTS,
         context::EXPORTS,
+        copy::EXPORTS,
+        host::EXPORTS,
         launch::EXPORTS,
         memory::EXPORTS,
         stream::EXPORTS,
@@ -95,7 +103,7 @@ fn find(name: *const c_char, version: i32, flags: u64) -> Result<usize, i32> {
     .flatten();
     let forms = all.filter(|export| export.name.split('_').next().map(str::as_bytes) == Some(name));
     forms.clone().next().ok_or(1)?;
-    let per_thread = |export: &Export| export.name.ends_with("_ptsz");
+    let per_thread = |export: &Export| is_per_thread(export.name);
     let known =
         forms.filter(|export| export.since <= version && (flags == 2 || !per_thread(export)));
     known

@@ -7,10 +7,10 @@ use super::status::*;
 use super::{Out, put};
 use crate::machine::{EVENTS, Op};
 use crate::process::{
-    self, CAPTURE_MODE, CURRENT, Capture, Driver, Event, Handle, INSTANT, Outcome, Point,
+    self, CAPTURE_MODE, CURRENT, Capture, Driver, EVENT_COST, Event, Handle, Outcome, Point,
     invalidate, with,
 };
-use crate::shared;
+use crate::{instant, shared};
 
 const EVENT_BLOCKING_SYNC: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
@@ -44,7 +44,7 @@ fn event_time(driver: &mut Driver, event: Handle) -> Outcome<Option<u64>> {
 }
 
 /// Returns a place to wait for if the stream is full.
-fn record(driver: &mut Driver, handle: Handle, stream: Handle) -> Outcome<Option<Point>> {
+fn record(driver: &mut Driver, handle: Handle, stream: Handle, cost: u16) -> Outcome<Option<Point>> {
     let stream = driver.usable_stream(stream)?;
     let context = driver.objects.streams[&stream].context;
     let index = driver
@@ -59,7 +59,7 @@ fn record(driver: &mut Driver, handle: Handle, stream: Handle) -> Outcome<Option
     if captured_in.is_none() {
         // Any number that rises will do.
         let serial = shared::now();
-        match driver.push(stream, Op::record(index, serial)) {
+        match driver.push(stream, Op::record(index, serial, cost)) {
             Ok(point) => recorded = Some((serial, point)),
             Err(room) => return Ok(Some(room)),
         }
@@ -70,6 +70,22 @@ fn record(driver: &mut Driver, handle: Handle, stream: Handle) -> Outcome<Option
         .entry(handle)
         .and_modify(|event| (event.recorded, event.captured_in) = (recorded, captured_in));
     Ok(None)
+}
+
+fn pay_and_record(event: Handle, stream: Handle) -> Outcome {
+    let start = shared::now();
+    let flags = with(|driver| Ok(driver.objects.events.get(&event).ok_or(INVALID_HANDLE)?.flags))?;
+    let cost = if flags & EVENT_DISABLE_TIMING == 0 { EVENT_COST.load(Relaxed) } else { 0 };
+    process::spin_until(start + u64::from(cost));
+    if instant::is_on() {
+        instant::run(cost.into());
+        instant::record(event);
+        return Ok(());
+    }
+    while let Some(room) = with(|driver| record(driver, event, stream, cost))? {
+        process::wait_for(room, true)?;
+    }
+    Ok(())
 }
 
 exports! {
@@ -85,7 +101,7 @@ exports! {
     }
 
     fn cuStreamGetCtx@9020 | cuStreamGetCtx_ptsz@9020 (stream: Handle, context: Out<'_, Handle>), default {
-        if INSTANT.load(Relaxed) {
+        if instant::is_on() {
             return put(context, CURRENT.get());
         }
         with(|driver| driver.stream(default(stream)).and_then(|stream| put(context, driver.objects.streams[&stream].context)))
@@ -135,10 +151,11 @@ exports! {
     }
 
     fn cuEventRecord@2000 | cuEventRecord_ptsz@7000 (event: Handle, stream: Handle), default {
-        while !INSTANT.load(Relaxed) && let Some(room) = with(|driver| record(driver, event, default(stream)))? {
-            process::wait_for(room, true)?;
-        }
-        Ok(())
+        pay_and_record(event, default(stream))
+    }
+
+    fn cuEventRecordWithFlags@11010 | cuEventRecordWithFlags_ptsz@11010 (event: Handle, stream: Handle, _flags: u32), default {
+        pay_and_record(event, default(stream))
     }
 
     fn cuEventQuery@2000(event: Handle) {
@@ -151,11 +168,11 @@ exports! {
     }
 
     fn cuEventElapsedTime@2000 | cuEventElapsedTime_v2@12080 (millis: Out<'_, f32>, from: Handle, to: Handle) {
-        if INSTANT.load(Relaxed) {
-            return put(millis, 0.0);
-        }
         with(|driver| {
             let mut time = |event| {
+                if instant::is_on() {
+                    return Ok(instant::time_of(event));
+                }
                 let timed = inspect_event(driver, event)?.flags & EVENT_DISABLE_TIMING == 0;
                 event_time(driver, event)?.filter(|_| timed).ok_or(INVALID_HANDLE)
             };
@@ -170,7 +187,7 @@ exports! {
     }
 
     fn cuStreamIsCapturing@10000 | cuStreamIsCapturing_ptsz@10000 (stream: Handle, status: Out<'_, i32>), default {
-        if INSTANT.load(Relaxed) {
+        if instant::is_on() {
             return put(status, 0);
         }
         with(|driver| {
