@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 10] = [
+    "crates/gpu-probe",
     "crates/shim-protocol",
     "gemini-shim/entry",
     "gemini-shim/src",
@@ -47,6 +48,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "fake-cuda",
         "-p",
         "cuda-load",
+        "-p",
+        "gpu-probe",
     ]);
     if prebuilt.is_none() {
         cargo.args(["-p", "gemini-shim"]);
@@ -71,5 +74,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-env=EMBED_ENTRY={}", built.join("libgemini_entry.so").display());
     println!("cargo::rustc-env=EMBED_TEST_DRIVER={}", built.join("libfake_cuda.so").display());
     println!("cargo::rustc-env=EMBED_TEST_LOAD={}", built.join("cuda-load").display());
+    println!("cargo::rustc-env=EMBED_PROBE={}", built.join("gpu-probe").display());
     Ok(())
 }

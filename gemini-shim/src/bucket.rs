@@ -30,18 +30,8 @@ pub fn refill(view: &View<'_>) -> i64 {
     filled(old)
 }
 
-pub fn debit(view: &View<'_>, nanos: u64) {
-    view.account.level.fetch_sub(nanos.cast_signed(), Relaxed);
-}
-
-/// Reports GPU time as used, and pays for whatever `prepaid` does not cover.
-pub fn bill(view: &View<'_>, nanos: u64, prepaid: &mut u64) {
-    let covered = nanos.min(*prepaid);
-    *prepaid -= covered;
+/// Reports GPU time as used, and pays for it.
+pub fn bill(view: &View<'_>, nanos: u64) {
     view.account.used.fetch_add(nanos, Relaxed);
-    debit(view, nanos - covered);
-}
-
-pub fn refund(view: &View<'_>, nanos: u64) {
-    view.account.level.fetch_add(nanos.cast_signed(), Relaxed);
+    view.account.level.fetch_sub(nanos.cast_signed(), Relaxed);
 }

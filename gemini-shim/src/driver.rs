@@ -53,7 +53,7 @@ impl Symbol {
 
     #[cold]
     fn resolve(&self) -> usize {
-        let Some(library) = library() else { return 0 };
+        let Some(library) = library(self.name) else { return 0 };
         // SAFETY: the handle is never closed, and the name is a C string.
         let address = unsafe { real_dlsym()(library, self.name.as_ptr()) } as usize;
         if address == 0 {
@@ -84,16 +84,22 @@ pub fn real_dlsym() -> Dlsym {
     unsafe { std::mem::transmute::<usize, Option<Dlsym>>(ADDRESS.load(Relaxed)) }.unwrap_or(nothing)
 }
 
-/// The driver, if the program has loaded it. Our reference keeps it loaded.
-pub fn library() -> Option<*mut c_void> {
-    static LIBRARY: AtomicUsize = AtomicUsize::new(0);
-    if LIBRARY.load(Relaxed) == 0 {
+/// Whether a function is NVML's, and not the driver's.
+pub fn is_nvml(name: &CStr) -> bool {
+    name.to_bytes().starts_with(b"nvml")
+}
+
+/// The library that a function belongs to, if the program has loaded it. Our reference keeps it loaded.
+pub fn library(name: &CStr) -> Option<*mut c_void> {
+    static LIBRARIES: [(&CStr, AtomicUsize); 2] =
+        [(c"libcuda.so.1", AtomicUsize::new(0)), (c"libnvidia-ml.so.1", AtomicUsize::new(0))];
+    let (file, known) = &LIBRARIES[usize::from(is_nvml(name))];
+    if known.load(Relaxed) == 0 {
         // SAFETY: the name is a C string, and `RTLD_NOLOAD` runs no code.
-        let library =
-            unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        LIBRARY.fetch_max(library as usize, Relaxed);
+        let library = unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        known.fetch_max(library as usize, Relaxed);
     }
-    Some(LIBRARY.load(Relaxed) as *mut c_void).filter(|library| !library.is_null())
+    Some(known.load(Relaxed) as *mut c_void).filter(|library| !library.is_null())
 }
 
 /// Declares calls to the driver. They count as safe because every handle comes from the driver itself, or from
@@ -134,6 +140,8 @@ calls! {
     fn trim_pool = cuMemPoolTrimTo(pool: Handle, keep: usize);
     fn free_async = cuMemFreeAsync(pointer: u64, stream: Handle);
     fn graph_memory = cuDeviceGetGraphMemAttribute(device: Device, attribute: i32, bytes: &mut u64);
+    fn pointer_attribute = cuPointerGetAttribute(value: &mut u32, attribute: i32, pointer: u64);
+    fn nvml_uuid = nvmlDeviceGetUUID(device: Handle, text: &mut [u8; 96], room: u32);
 }
 
 /// Runs a call that has one result.

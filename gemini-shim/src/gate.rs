@@ -5,19 +5,21 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ration_shim_protocol::clock::{MS, SECOND, US};
 use ration_shim_protocol::control::Lease;
+use ration_shim_protocol::news::Depth;
 use ration_shim_protocol::usage::CLAIM_LIFE;
 
+use crate::estimates::Key;
 use crate::gpu::Gpu;
-use crate::queue::{LaneId, Queue, STALL};
+use crate::lane::{Lane, STALL};
+use crate::queue::Queue;
 use crate::view::View;
 use crate::{bucket, lock};
 
-/// Queued work cannot be called back, so a stream takes no more while it has this much.
-const QUEUE_TIME: u64 = 10 * MS;
-/// The same for a borrower, whose work a payer may find in its way.
-const LENT_QUEUE_TIME: u64 = MS;
-const QUEUE_SPANS: usize = 256;
-/// A full stream is left to drain for this long.
+/// Events take places in the driver's own queue, so a stream has no more timed launches in flight than this.
+pub const MOST_SPANS: usize = 128;
+/// The debt that a thread may run up while it times its own kernels, where a sleep would spoil its figures.
+const OVERDRAFT: u64 = 60 * MS;
+/// A full stream is left to drain for this long, unless its estimates are trusted.
 const QUEUE_NAP: u64 = 4 * MS;
 /// A throttled thread sleeps this long past the end of the debt, to launch in batches and wake less often.
 const BATCH: u64 = 10 * MS;
@@ -26,9 +28,18 @@ const FIRST_NAP: u64 = 50 * US;
 /// Seldom, a kernel waits for something that the host will do only after a launch on its own stream.
 const STALL_IN_STREAM: u64 = SECOND;
 
+/// What a thread wants to launch.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub stream: Key,
+    /// Whether the kernel could go untimed.
+    pub is_trusted: bool,
+    pub may_overdraw: bool,
+}
+
 pub enum Admission {
-    /// The pod is within its limit.
-    Regular,
+    /// The pod is within its limit, and would be for this much work on the stream.
+    Regular(u64),
     /// It is not, but a kernel that has run for this long may be waiting for this launch.
     Stall(u64),
 }
@@ -38,11 +49,39 @@ enum Hold {
     /// The bucket is empty until this time.
     Bucket(u64),
     Lease,
-    Room,
+    /// The stream is full, and worth another look after this long. `None` if there is no telling.
+    Room(Option<u64>),
 }
 
 /// Sleeps until the launch may go. `None` means that nothing limits the process any more.
-pub fn admit(gpu: &Gpu, lane: LaneId) -> Option<(MutexGuard<'_, Queue>, Admission)> {
+pub fn admit(gpu: &Gpu, mut request: Request) -> Option<(MutexGuard<'_, Queue>, Admission)> {
+    wait(gpu, request.stream, |queue, view, was_held| {
+        // An overdraft that has run out is repaid whole, which spoils only one timing in many.
+        request.may_overdraw &= !matches!(was_held, Some(Hold::Bucket(_)));
+        examine(queue, view, request, was_held)
+    })
+    .map(|(mut queue, admission)| {
+        if let Some(view) = gpu.pod.link().as_ref().and_then(|link| gpu.view(link)) {
+            queue.claim(&view);
+            if matches!(admission, Admission::Regular(_)) {
+                view.account.round.fetch_add(1, Relaxed);
+            }
+            publish_want(&queue, &view);
+        }
+        (queue, admission)
+    })
+}
+
+/// Sleeps until an overdraft has been repaid.
+pub fn repay(gpu: &Gpu) {
+    wait(gpu, Key(0), |queue, view, _| affordable(queue, view, 0));
+}
+
+fn wait(
+    gpu: &Gpu,
+    stream: Key,
+    mut examine: impl FnMut(&mut Queue, &View<'_>, Option<Hold>) -> Result<u64, Hold>,
+) -> Option<(MutexGuard<'_, Queue>, Admission)> {
     let mut held: Option<(Hold, u64)> = None;
     let mut backoff = FIRST_NAP;
     loop {
@@ -52,69 +91,105 @@ pub fn admit(gpu: &Gpu, lane: LaneId) -> Option<(MutexGuard<'_, Queue>, Admissio
         let view = link.as_ref().and_then(|link| gpu.view(link));
         if let Some((hold, since)) = held {
             if let Some(view) = &view {
-                queue.settle(&gpu.tally, view);
+                queue.settle(view);
                 count_wait(view, hold, since);
             }
             leave(&mut queue, hold);
         }
         let view = view?;
+        if held.is_none() {
+            queue.arrive(view.now);
+        }
 
-        let mut hold = examine(gpu, &mut queue, &view, lane);
-        if hold.is_some() && held.is_none() {
+        let was_held = held.map(|(hold, _)| hold);
+        let mut verdict = examine(&mut queue, &view, was_held);
+        if held.is_none()
+            && verdict.is_err() | (queue.remaining(view.now) > view.depth().nanos() / 2)
+        {
             // What is known of the queue may be some milliseconds old.
-            queue.settle(&gpu.tally, &view);
-            hold = examine(gpu, &mut queue, &view, lane);
+            queue.settle(&view);
+            verdict = examine(&mut queue, &view, was_held);
         }
-        let running_for = if hold.is_some() { running_for(&view, queue.finished_at) } else { 0 };
-        let admission = match hold {
-            None => Admission::Regular,
-            Some(_) if running_for >= STALL && stalled(&mut queue, &view, lane, running_for) => {
-                Admission::Stall(running_for)
-            }
-            Some(hold) => {
-                let nap = enter(gpu, &mut queue, &view, hold, lane, backoff);
-                drop(queue);
-                view.link
-                    .control()
-                    .wait(changes, if running_for > 0 { nap.min(QUEUE_NAP) } else { nap });
-                (held, backoff) = (Some((hold, view.now)), (backoff * 2).min(LONGEST_NAP));
-                continue;
-            }
+        let hold = match verdict {
+            Ok(nanos) => return Some((queue, Admission::Regular(nanos))),
+            Err(hold) => hold,
         };
-        queue.claim(&view);
-        publish_want(&queue, &view);
-        if matches!(admission, Admission::Regular) {
-            view.account.round.fetch_add(1, Relaxed);
+        let running_for = running_for(&view, queue.finished_at);
+        if running_for >= STALL && stalled(&mut queue, &view, stream, running_for) {
+            return Some((queue, Admission::Stall(running_for)));
         }
-        return Some((queue, admission));
+        let nap = enter(&mut queue, &view, hold, backoff);
+        drop(queue);
+        view.link.control().wait(changes, if running_for > 0 { nap.min(QUEUE_NAP) } else { nap });
+        (held, backoff) = (Some((hold, view.now)), (backoff * 2).min(QUEUE_NAP));
     }
 }
 
-fn examine(gpu: &Gpu, queue: &mut Queue, view: &View<'_>, lane: LaneId) -> Option<Hold> {
-    let level = bucket::refill(view);
-    if level <= 0 {
-        return Some(Hold::Bucket(
-            view.now.saturating_add(view.limit().time_to_earn(level.unsigned_abs())),
-        ));
+/// How much more work the bucket allows. Work is billed as it runs, so what counts is the level once the queue has
+/// drained, with all that the pod earns until then. The last of it may go a little into debt, not to be timed
+/// launch by launch.
+fn affordable(queue: &Queue, view: &View<'_>, overdraft: u64) -> Result<u64, Hold> {
+    let (limit, queued) = (view.limit(), queue.remaining(view.now));
+    let level = bucket::refill(view).saturating_add_unsigned(overdraft);
+    match level.saturating_sub_unsigned(queue.unearned(view.now, limit)) {
+        left @ 1.. => Ok(limit.time_to_spend(left.cast_unsigned()).max(MS)),
+        _ if level > 0 && queue.has_unknown() => Err(Hold::Room(None)),
+        owed => Err(Hold::Bucket(
+            (view.now + queued).saturating_add(limit.time_to_earn(owed.unsigned_abs())),
+        )),
     }
-    let room = if view.borrows() { LENT_QUEUE_TIME } else { QUEUE_TIME };
-    if let Some(lane) = queue.lanes.get(&lane)
-        && (lane.remaining(view.now) >= room
-            || lane.spans.len() >= QUEUE_SPANS
-            || lane.spans.back().is_some_and(|span| span.estimate.is_none()))
-    {
-        return Some(Hold::Room);
+}
+
+/// How much more work a stream has room for. One that has been full waits until it is half empty.
+fn room(
+    lane: Option<&Lane>,
+    now: u64,
+    depth: u64,
+    request: Request,
+    was_full: bool,
+) -> Result<u64, Hold> {
+    let Some(lane) = lane.filter(|lane| lane.stuck_for(now).is_none()) else { return Ok(depth) };
+    let remaining = lane.remaining(now);
+    if lane.spans.len() >= MOST_SPANS && !request.is_trusted {
+        return Err(Hold::Room(None));
     }
-    if view.lease() == Lease::Closed {
-        return Some(Hold::Lease);
+    if remaining < if was_full { depth * 2 / 3 } else { depth } {
+        return Ok(depth - remaining);
     }
-    // The agent takes the lease from a pod with no claim, so look again after making one.
-    queue.claim(view);
-    if view.lease() == Lease::Closed {
-        queue.settle(&gpu.tally, view);
-        return Some(Hold::Lease);
+    let longest = if request.is_trusted { LONGEST_NAP } else { QUEUE_NAP };
+    let is_known = lane.spans.back().is_none_or(|span| span.estimate.is_some());
+    Err(Hold::Room(is_known.then(|| (remaining - depth / 2).clamp(FIRST_NAP, longest))))
+}
+
+fn examine(
+    queue: &mut Queue,
+    view: &View<'_>,
+    request: Request,
+    was_held: Option<Hold>,
+) -> Result<u64, Hold> {
+    let (depth, overdraft) = (view.depth(), if request.may_overdraw { OVERDRAFT } else { 0 });
+    let affordable = affordable(queue, view, overdraft)?;
+    let most = depth.nanos() + if depth == Depth::Lent { 0 } else { overdraft };
+    let was_full = matches!(was_held, Some(Hold::Room(Some(_))));
+    let allowed =
+        affordable.min(room(queue.busy_lane(request.stream), view.now, most, request, was_full)?);
+    if view.lease() != Lease::Closed {
+        // The agent takes the lease from a pod with no claim, so look again after making one.
+        queue.claim(view);
+        if view.lease() != Lease::Closed {
+            queue.is_visiting = false;
+            return Ok(allowed);
+        }
+        queue.settle(view);
     }
-    None
+    // A short request is time-sliced with the holder's work, since waiting for a turn would take longer.
+    match queue.pace.credit_after(queue.remaining(view.now)) {
+        credit @ 1.. if depth != Depth::Lent => {
+            queue.is_visiting = true;
+            Ok(allowed.min(credit))
+        }
+        _ => Err(Hold::Lease),
+    }
 }
 
 /// How long the pod's oldest kernel, on any GPU, has been running. A kernel that waited for our last one needs a
@@ -130,31 +205,20 @@ fn running_for(view: &View<'_>, finished_at: u64) -> u64 {
 
 /// Whether to let a launch through, in case the running kernel waits for it. The work let through is kept to a
 /// quarter of the stall, so that kernels which are merely long cannot keep each other going.
-fn stalled(queue: &mut Queue, view: &View<'_>, lane: LaneId, running_for: u64) -> bool {
-    let (patience, waiting) = match queue.lanes.get(&lane) {
-        Some(lane) => {
-            (STALL_IN_STREAM, lane.expected - lane.spans.front().map_or(0, |head| head.expected))
-        }
-        None => (STALL, 0),
-    };
+fn stalled(queue: &mut Queue, view: &View<'_>, stream: Key, running_for: u64) -> bool {
+    let (patience, waiting) =
+        queue.busy_lane(stream).map_or((STALL, 0), |lane| (STALL_IN_STREAM, lane.waiting()));
     running_for >= patience + 4 * (waiting + *queue.finished_this_round(view))
 }
 
 /// Registers a waiting thread, and returns how long it should sleep.
-fn enter(
-    gpu: &Gpu,
-    queue: &mut Queue,
-    view: &View<'_>,
-    hold: Hold,
-    lane: LaneId,
-    backoff: u64,
-) -> u64 {
+fn enter(queue: &mut Queue, view: &View<'_>, hold: Hold, backoff: u64) -> u64 {
     let nap = match hold {
         Hold::Bucket(until) => {
             queue.throttled += 1;
-            gpu.tally.open.store(false, Relaxed);
-            if queue.lanes.is_empty() && queue.launching == 0 {
-                queue.rest(&gpu.tally, view);
+            queue.allow_at_most(0);
+            if !queue.is_busy() && queue.launching == 0 {
+                queue.rest(view);
             }
             (until - view.now).saturating_add(BATCH).min(LONGEST_NAP)
         }
@@ -168,20 +232,7 @@ fn enter(
             }
             CLAIM_LIFE / 3
         }
-        Hold::Room => {
-            let known = |lane: &crate::queue::Lane| {
-                lane.spans.len() < QUEUE_SPANS
-                    && lane.spans.back().is_some_and(|s| s.estimate.is_some())
-            };
-            match queue.lanes.get(&lane).filter(|lane| known(lane)) {
-                Some(lane) if view.borrows() => lane
-                    .remaining(view.now)
-                    .saturating_sub(LENT_QUEUE_TIME / 2)
-                    .clamp(FIRST_NAP, QUEUE_NAP),
-                Some(_) => QUEUE_NAP,
-                None => backoff.min(QUEUE_NAP),
-            }
-        }
+        Hold::Room(nap) => nap.unwrap_or(backoff),
     };
     publish_want(queue, view);
     queue.forecast(view);
@@ -192,7 +243,7 @@ fn leave(queue: &mut Queue, hold: Hold) {
     match hold {
         Hold::Bucket(_) => queue.throttled -= 1,
         Hold::Lease => queue.wanting -= 1,
-        Hold::Room => {}
+        Hold::Room(_) => {}
     }
 }
 
@@ -208,7 +259,7 @@ fn count_wait(view: &View<'_>, hold: Hold, since: u64) {
     let (counter, until) = match hold {
         Hold::Bucket(until) => (&account.throttled, until.saturating_add(BATCH + MS)),
         Hold::Lease => (&account.lease_wait, since + CLAIM_LIFE),
-        Hold::Room => return,
+        Hold::Room(_) => return,
     };
     counter.fetch_add(account.held.mark_except(since..until.min(view.now), &account.busy), Relaxed);
 }

@@ -10,7 +10,6 @@ use crate::driver::{self, Device, Handle, NOT_PERMITTED, Status};
 use crate::ledger::Ledger;
 use crate::pod::{self, Pod};
 use crate::queue::Queue;
-use crate::tally::Tally;
 use crate::view::View;
 
 /// Gives this process's pod, and attaches to it on first use.
@@ -22,8 +21,7 @@ static GPUS: [OnceLock<Gpu>; 64] = [const { OnceLock::new() }; 64];
 pub struct Gpu {
     pub pod: &'static Pod,
     pub device: Device,
-    uuid: Uuid,
-    pub tally: Tally,
+    pub uuid: Uuid,
     pub primary_context: AtomicUsize,
     pub queue: Mutex<Queue>,
     pub ledger: Mutex<Ledger>,
@@ -55,7 +53,6 @@ pub fn open(device: Device, attach: Attach) -> Result<Option<&'static Gpu>, Stat
         pod,
         device,
         uuid,
-        tally: Tally::new(),
         primary_context: AtomicUsize::new(0),
         queue: Mutex::default(),
         ledger: Mutex::new(Ledger::new(pod, device, uuid)),

@@ -1,85 +1,69 @@
-//! The path of a launch: straight through on an estimate, or past the gate and between two events.
+//! The path of a launch: straight through on a pass, or past the gate and between two events.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
 
-use ration_shim_protocol::clock::{self, MS};
+use ration_shim_protocol::clock::{self, MS, US};
 
-use crate::driver::{self, Handle, PER_THREAD_STREAM, SUCCESS, Status};
-use crate::estimates::Key;
-use crate::gate::{self, Admission};
+use crate::driver::{self, Handle, LEGACY_STREAM, PER_THREAD_STREAM, SUCCESS, Status};
+use crate::estimates::{ESTIMATES, Estimate, Key};
+use crate::gate::{self, Admission, MOST_SPANS, Request};
 use crate::gpu::{self, Gpu};
-use crate::queue::LaneId;
-use crate::span::{Progress, Span};
-use crate::{bucket, lock, watcher};
+use crate::span::Span;
+use crate::timer::Events;
+use crate::{lock, pass, watcher};
 
-/// A run of untimed launches has a random length below this, so that no pattern in a program escapes timing.
-const RUN_LAUNCHES: u64 = 128;
-const RUN_TIME: u64 = MS;
-/// A process that is killed cannot take its prepayments back, so they are kept small.
-const MOST_PREPAID: u64 = 100 * MS;
+/// A pair of events costs a hundredth of this, so a longer kernel is timed even if its estimate is trusted.
+const LONGEST_UNTIMED: u64 = 500 * US;
+/// What a kernel that has never been timed is taken to add to the queue. On a stream that is stuck it is less, as
+/// there is no finding out until the program has queued all that it means to.
+const UNKNOWN: u64 = 50 * MS;
+const UNKNOWN_WHILE_STUCK: u64 = MS;
 
 /// What is launched, and where.
 #[derive(Clone, Copy)]
 pub struct Launch {
-    /// A function, or a graph.
+    /// A function, a graph, or a kind of copy.
     pub work: Handle,
-    /// The grid and block, folded into a word; `None` for what is always timed.
-    pub shape: Option<u64>,
+    /// The grid and block or the size, folded into a word.
+    pub shape: u64,
     /// Not zero.
     pub stream: Handle,
 }
 
 impl Launch {
+    /// A default stream has the same handle in every context, and the per-thread one in every thread.
     #[inline]
-    fn key(self) -> Key {
-        Key::of(self.work).and(self.shape.unwrap_or(0)).and(self.stream as u64)
+    fn stream_key(self) -> Key {
+        let in_context = || Key::of(driver::current_context().unwrap_or(0)).and(self.stream as u64);
+        match self.stream {
+            LEGACY_STREAM => in_context(),
+            // SAFETY: no preconditions.
+            PER_THREAD_STREAM => in_context().and(unsafe { libc::pthread_self() }),
+            stream => Key::of(stream),
+        }
     }
-}
 
-/// A thread's leave to launch short kernels untimed.
-struct Permit {
-    gpu: Cell<Option<&'static Gpu>>,
-    context: Cell<Handle>,
-    launches: Cell<u64>,
-    nanos: Cell<u64>,
-    random: Cell<u64>,
+    #[inline]
+    fn key(self, stream: Key) -> Key {
+        stream.and(self.work as u64).and(self.shape)
+    }
 }
 
 thread_local! {
-    static PERMIT: Permit = const {
-        Permit { gpu: Cell::new(None), context: Cell::new(0), launches: Cell::new(0), nanos: Cell::new(0), random: Cell::new(0) }
-    };
+    /// Whether the thread has recorded a timing event of its own, and not yet read one.
+    static IS_TIMING: Cell<bool> = const { Cell::new(false) };
+    /// The GPU on which it has launched meanwhile.
+    static OVERDRAWN: Cell<Option<&'static Gpu>> = const { Cell::new(None) };
 }
 
-impl Permit {
-    #[inline]
-    fn spend(&self, launch: Launch) -> Option<(&'static Gpu, u64)> {
-        let gpu = self.gpu.get().filter(|gpu| gpu.tally.open.load(Relaxed))?;
-        let launches = self.launches.get().checked_sub(1).filter(|_| launch.shape.is_some())?;
-        let estimate =
-            gpu.tally.estimates.get(launch.key()).filter(|estimate| estimate.trusted())?;
-        let nanos = self.nanos.get().checked_sub(estimate.nanos)?;
-        driver::current_context().filter(|&context| context == self.context.get())?;
-        self.launches.set(launches);
-        self.nanos.set(nanos);
-        Some((gpu, estimate.nanos))
-    }
+pub fn begin_timing() {
+    IS_TIMING.set(true);
+}
 
-    fn renew(&self, now: u64) {
-        self.random.set((self.random.get() ^ now).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        self.launches.set((self.random.get() >> 32) % RUN_LAUNCHES);
-        self.nanos.set(RUN_TIME);
-    }
-
-    fn gpu_of(&self, context: Handle) -> Result<Option<&'static Gpu>, Status> {
-        self.launches.set(0);
-        self.context.set(context);
-        // A destroyed context's handle can come back on another GPU, so the driver is asked each time.
-        let gpu = gpu::of_context(Some(context), watcher::pod);
-        self.gpu.set(gpu.ok().flatten());
-        gpu
-    }
+/// A program that has just read a timing is not in the middle of one, so this is where it sleeps its debt off.
+pub fn end_timing() {
+    IS_TIMING.set(false);
+    OVERDRAWN.take().into_iter().for_each(gate::repay);
 }
 
 /// Meters and limits `call`. A captured launch runs nothing now, and is charged when its graph is launched.
@@ -88,91 +72,87 @@ pub fn run(launch: Launch, call: impl Fn() -> Status) -> Status {
     if !driver::is_live(launch.stream) {
         return call();
     }
-    let Some((gpu, nanos)) = PERMIT.with(|permit| permit.spend(launch)) else {
-        return timed(launch, &call);
-    };
-    let status = call();
-    if status == SUCCESS {
-        gpu.tally.add_untimed(nanos);
+    let stream = launch.stream_key();
+    let estimate = ESTIMATES.get(launch.key(stream));
+    match estimate.filter(|it| it.trusted() && it.nanos <= LONGEST_UNTIMED) {
+        Some(known) if pass::spend(stream, known.nanos) => call(),
+        _ => gated(launch, stream, &call),
     }
-    status
 }
 
 #[inline(never)]
-fn timed(launch: Launch, call: &dyn Fn() -> Status) -> Status {
+fn gated(launch: Launch, stream: Key, call: &dyn Fn() -> Status) -> Status {
     let Some(context) = driver::get(|context| driver::stream_context(launch.stream, context))
         .or_else(driver::current_context)
     else {
         return call();
     };
-    let gpu = match PERMIT.with(|permit| permit.gpu_of(context)) {
+    let gpu = match gpu::of_context(Some(context), watcher::pod) {
         Ok(Some(gpu)) if gpu.pod.link().is_some() => gpu,
         Ok(_) => return call(),
         Err(status) => return status,
     };
-    let thread = if launch.stream == PER_THREAD_STREAM {
-        PERMIT.with(|permit| std::ptr::from_ref(permit).addr())
-    } else {
-        0
+    let keys = [launch.key(stream), Key::of(launch.work)];
+    let is_trusted = ESTIMATES.get(keys[0]).is_some_and(Estimate::trusted) && !gpu.pod.time_all;
+    let may_overdraw = IS_TIMING.get();
+    if may_overdraw {
+        OVERDRAWN.set(Some(gpu));
+    }
+    let Some((mut queue, admission)) =
+        gate::admit(gpu, Request { stream, is_trusted, may_overdraw })
+    else {
+        return call();
     };
-    let lane = LaneId { context, stream: launch.stream, thread };
-    let Some((mut queue, admission)) = gate::admit(gpu, lane) else { return call() };
     // A capture may have begun while this thread was held.
+    let (is_live, now) = (driver::is_live(launch.stream), clock::now());
+    let lane = queue.lane(stream, context, now);
+    let (has_room, is_busy) = (lane.spans.len() < MOST_SPANS, lane.is_busy());
+    let unknown = lane.stuck_for(now).map_or(UNKNOWN, |_| UNKNOWN_WHILE_STUCK);
     let events =
-        driver::is_live(launch.stream).then(|| queue.timer(context).take_events(context)).flatten();
-    queue.launching += usize::from(events.is_some());
+        (is_live && has_room).then(|| queue.timer(context).take_events(context, is_busy)).flatten();
+    queue.launching += 1;
     // The driver may block, and must not hold the other threads up.
     drop(queue);
     watcher::wake();
-    let Some(events) = events else { return call() };
 
     let before = clock::now();
-    let started = driver::record_event(events[0], launch.stream) == SUCCESS;
-    let status = call();
-    let recorded =
-        started && status == SUCCESS && driver::record_event(events[1], launch.stream) == SUCCESS;
-    let submitted = before..clock::now();
+    let (status, is_timed) =
+        events.map_or_else(|| (call(), false), |events| between(events, launch.stream, call));
+    let after = clock::now();
 
-    let keys = [launch.key(), Key::of(launch.work)];
-    let estimate = gpu.tally.estimates.get(keys[0]).or_else(|| gpu.tally.estimates.get(keys[1]));
+    // Another shape's estimate says how long this may take, but nothing more.
+    let estimate = ESTIMATES
+        .get(keys[0])
+        .or_else(|| ESTIMATES.get(keys[1]).map(|it| Estimate::first(it.nanos)));
+    let (allowed, unknown) = match admission {
+        Admission::Regular(allowed) => (if gpu.pod.time_all { 0 } else { allowed }, unknown),
+        Admission::Stall(running_for) => (0, running_for),
+    };
+    let expected = estimate.map_or(unknown, |estimate| estimate.nanos);
     let mut queue = lock(&gpu.queue);
     queue.launching -= 1;
-    let link = gpu.pod.link();
-    let Some(view) = link.as_ref().and_then(|link| gpu.view(link)).filter(|_| recorded) else {
-        queue.timer(context).give_back(events);
-        if status == SUCCESS {
-            gpu.tally.add_untimed(estimate.map_or(0, |estimate| estimate.nanos));
+    events
+        .filter(|_| !is_timed)
+        .into_iter()
+        .for_each(|events| queue.timer(context).give_back(events));
+    if status == SUCCESS && is_live {
+        let stride = queue.pace.stride(after);
+        let lane = queue.lane(stream, context, before);
+        lane.collect(before);
+        match events.filter(|_| is_timed) {
+            Some(events) => lane.push(Span::new(events, keys, estimate, expected, before..after)),
+            None => lane.add_untimed(keys[1], estimate, after),
         }
-        return status;
-    };
-    let run = queue.collect_run(&gpu.tally, before);
-    let known = estimate.map(|estimate| estimate.nanos);
-    let is_beside_borrower = known.is_some() && view.is_beside_borrower();
-    let prepaid = (known.unwrap_or(0) + run.nanos).min(MOST_PREPAID);
-    bucket::debit(&view, prepaid);
-    let unknown = match admission {
-        Admission::Regular => 0,
-        Admission::Stall(running_for) => running_for,
-    };
-    let expected = known.unwrap_or(unknown) + run.nanos;
-    queue.push(
-        lane,
-        Span {
-            events,
-            keys,
-            estimate,
-            expected,
-            prepaid,
-            run,
-            submitted,
-            progress: Progress::Queued(before),
-            is_beside_borrower,
-        },
-    );
-    gpu.tally.count_timed();
-    if matches!(admission, Admission::Regular) && !gpu.pod.time_all {
-        gpu.tally.open.store(true, Relaxed);
-        PERMIT.with(|permit| permit.renew(view.now));
+        lane.pass.iter().for_each(|pass| pass.allow(stride.min(allowed.saturating_sub(expected))));
+        pass::count_launch();
     }
     status
+}
+
+/// Also says whether the launch and all of the events were queued.
+fn between(events: Events, stream: Handle, call: &dyn Fn() -> Status) -> (Status, bool) {
+    let record = |event| driver::record_event(event, stream) == SUCCESS;
+    let started = events.probe.is_none_or(record) && record(events.start);
+    let status = call();
+    (status, started && status == SUCCESS && record(events.end))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ration_shim_protocol::Uuid;
+use ration_shim_protocol::clock::{self, MS, SECOND};
 
 use crate::driver::{self, Device, Handle};
 use crate::pod::Pod;
@@ -12,6 +13,10 @@ use crate::view::View;
 const POOL_RESERVED: i32 = 5;
 const POOL_USED: i32 = 7;
 const GRAPH_RESERVED: i32 = 2;
+/// No context is known to take more than this.
+const LARGEST_CONTEXT: u64 = 1 << 30;
+/// How long to wait for the agent to measure a new context.
+const PATIENCE: u64 = SECOND;
 
 /// Something that holds memory.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,12 +48,25 @@ pub struct Ledger {
     graphs: Option<u64>,
     /// For allocations that the driver is working on.
     pending: u64,
+    /// The sum of the above, and when it or the contexts last changed.
+    counted: (u64, u64),
+    /// What NVML has seen beyond that: contexts, code and the driver's padding.
+    unseen: u64,
+    /// Whether a context has been made that `unseen` leaves out.
+    is_unmeasured: bool,
 }
 
 /// A pod's cap, and what it holds.
 pub struct Budget {
     pub cap: u64,
     pub held: u64,
+}
+
+impl Budget {
+    /// What the pod is told when a GPU has this much free, and in all.
+    pub fn cut(&self, free: u64, total: u64) -> (u64, u64) {
+        (free.min(self.cap.saturating_sub(self.held)), total.min(self.cap))
+    }
 }
 
 impl Ledger {
@@ -63,18 +81,27 @@ impl Ledger {
             pools: BTreeMap::new(),
             graphs: None,
             pending: 0,
+            counted: (0, 0),
+            unseen: 0,
+            is_unmeasured: false,
         }
     }
 
     /// Tells the pod what this process holds, and returns the pod's budget if it has a cap.
-    fn publish(&self) -> Option<Budget> {
+    fn publish(&mut self) -> Option<Budget> {
         let link = self.pod.link()?;
         let view = View::of(self.pod, self.uuid, &link)?;
         let parts = [self.block_bytes, self.pending]
             .into_iter()
             .chain(self.pools.values().copied())
             .chain(self.graphs);
-        view.process.memory.store(parts.fold(0, u64::saturating_add), SeqCst);
+        let counted = parts.fold(0, u64::saturating_add);
+        if counted != self.counted.0 {
+            self.counted = (counted, view.now);
+        } else if let Some(measured) = view.measured(self.counted.1) {
+            (self.unseen, self.is_unmeasured) = (measured.saturating_sub(counted), false);
+        }
+        view.process.memory.store(counted.saturating_add(self.unseen), SeqCst);
         Some(Budget { cap: view.terms.memory_cap()?, held: view.account.memory() })
     }
 
@@ -98,6 +125,29 @@ impl Ledger {
         self.publish()
     }
 
+    /// The same, for a program that will go by it. A new context is waited for, if it could leave less than `wanted`.
+    pub fn budget(&mut self, wanted: u64) -> Option<Budget> {
+        let deadline = clock::now() + PATIENCE;
+        loop {
+            let budget = self.refresh()?;
+            let is_near =
+                budget.held.saturating_add(wanted).saturating_add(LARGEST_CONTEXT) > budget.cap;
+            if !self.is_unmeasured || !is_near {
+                return Some(budget);
+            }
+            let link = self.pod.link()?;
+            let view = View::of(self.pod, self.uuid, &link)?;
+            self.is_unmeasured = view.is_measured() && view.now < deadline;
+            if self.is_unmeasured {
+                link.control().wait(link.control().changes(), 5 * MS);
+            }
+        }
+    }
+
+    pub fn add_context(&mut self) {
+        (self.counted.1, self.is_unmeasured) = (clock::now(), true);
+    }
+
     pub fn within_cap(&mut self) -> bool {
         self.refresh().is_none_or(|budget| budget.held <= budget.cap)
     }
@@ -105,6 +155,9 @@ impl Ledger {
     /// Sets `bytes` aside if they fit. They are published before the sum is read, so two processes cannot both
     /// take the last of the cap.
     pub fn reserve(&mut self, bytes: u64) -> bool {
+        if self.is_unmeasured {
+            self.budget(bytes);
+        }
         let Some(pending) = self.pending.checked_add(bytes) else { return false };
         self.pending = pending;
         let fits = bytes == 0 || self.within_cap() || {
@@ -183,6 +236,9 @@ impl Ledger {
     pub fn forget_context(&mut self, context: Handle) {
         let gone = self.blocks.extract_if(.., |_, entry| entry.context == Some(context));
         self.block_bytes -= gone.map(|(_, entry)| entry.bytes).sum::<u64>();
+        // What any other contexts take is measured again.
+        self.unseen = 0;
+        self.add_context();
         self.refresh();
     }
 

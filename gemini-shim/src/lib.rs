@@ -1,11 +1,11 @@
 //! A library that is loaded into a pod's CUDA processes, to meter and limit their use of NVIDIA GPUs.
 //!
 //! `entry` loads it, or it is preloaded itself, so it links no driver and does nothing before the first CUDA
-//! call. `docs/shim.md` explains the design. A launch goes from `hooks` to `launch`, which asks `gate` for
-//! leave and gives `queue` a pair of events to time; `watcher` bills those as they complete.
+//! call. `docs/shim.md` explains the design. A launch goes from `hooks` to `launch`. Most go straight on, with a `pass`.
+//! The others ask `gate` for leave and give `queue` a pair of events to time; `watcher` bills them as they run.
 //!
-//! Imports go one way: `hooks`, `launch`, `gate` and `watcher`, `gpu`, `queue` and `ledger`, `span`, `bucket`,
-//! `view`, then `pod` and `driver`.
+//! Imports go one way: `hooks`, `launch`, `gate` and `watcher`, `gpu`, `queue` and `ledger`, `pace`, `lane`, `span`,
+//! `run`, `bucket`, `view`, then `pod` and `driver`.
 
 #![allow(unsafe_code, reason = "interposes on a C library")]
 
@@ -15,12 +15,16 @@ mod estimates;
 mod gate;
 mod gpu;
 mod hooks;
+mod lane;
 mod launch;
 mod ledger;
+mod pace;
+mod pass;
 mod pod;
 mod queue;
+mod run;
 mod span;
-mod tally;
+mod timer;
 mod view;
 mod watcher;
 
@@ -39,7 +43,7 @@ fn warn(message: impl std::fmt::Display) {
 /// How many launches this process has had metered, to compare with a profiler's count.
 #[unsafe(no_mangle)]
 pub extern "C" fn gemini_shim_launches() -> u64 {
-    gpu::all().map(|gpu| gpu.tally.launches()).sum()
+    pass::launches()
 }
 
 /// How many lookups of a hooked function gave a variant that the shim has no wrapper for.

@@ -49,14 +49,25 @@ pub fn forked() -> bool {
     FORKED.load(Relaxed)
 }
 
-fn start() -> Pod {
+/// The pod's pages or else its saved terms, for a moment and with no lasting effect on this process.
+pub fn glimpse() -> Option<Link> {
+    let dir = directory();
+    let live = Knock::new(&dir).ok().filter(|knock| knock.answered(FIRST_ANSWER / 4));
+    live.and_then(|knock| knock.enter().ok()).or_else(|| Link::from_saved_terms(&dir).ok())
+}
+
+fn directory() -> PathBuf {
     // SAFETY: no preconditions.
     let setuid = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let dir = std::env::var_os(DIR_VARIABLE).filter(|dir| !dir.is_empty() && !setuid);
     let mounted = || [DEFAULT_DIR, NO_GPU_DIR].into_iter().find(|dir| Path::new(dir).exists());
     let dir = dir.map_or_else(|| mounted().unwrap_or(DEFAULT_DIR).into(), PathBuf::from);
+    std::path::absolute(&dir).unwrap_or(dir)
+}
+
+fn start() -> Pod {
     let pod = Pod {
-        dir: std::path::absolute(&dir).unwrap_or(dir),
+        dir: directory(),
         link: Mutex::new(None),
         limited: AtomicBool::new(false),
         connected: AtomicBool::new(false),

@@ -1,68 +1,42 @@
 //! The work that this process has in flight on one GPU, and the claims that it makes for it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ration_shim_protocol::clock::{MS, US};
-use ration_shim_protocol::control::Lease;
+use ration_shim_protocol::clock::{MS, SECOND, US};
+use ration_shim_protocol::control::{Lease, Share};
 use ration_shim_protocol::usage::{CLAIM_LIFE, Forecast};
 
 use crate::bucket;
 use crate::driver::{self, Handle};
-use crate::span::{Run, Span, Timer};
-use crate::tally::Tally;
+use crate::estimates::Key;
+use crate::lane::{Lane, Settled};
+use crate::pace::Pace;
+use crate::timer::Timer;
 use crate::view::View;
 
 /// The host's gap between a synchronisation and its next launch, over which a process keeps its claim.
 const LINGER: u64 = 500 * US;
 /// A hand-over wakes three threads in turn. Starting it this long before our work ends keeps the GPU busy.
 pub const HAND_OVER: u64 = 500 * US;
-/// A kernel that has run this long may be waiting for a launch on another stream, as NCCL's do.
-pub const STALL: u64 = 25 * MS;
-
-/// A stream. The per-thread stream has the same handle in every thread, so the thread tells them apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LaneId {
-    pub context: Handle,
-    pub stream: Handle,
-    pub thread: usize,
-}
-
-/// A stream's spans, oldest first.
-#[derive(Default)]
-pub struct Lane {
-    pub spans: VecDeque<Span>,
-    /// The sum of what the spans are expected to take.
-    pub expected: u64,
-    previous_end: u64,
-}
-
-impl Lane {
-    /// How much is expected to be left. A kernel that is overdue is expected to be as overdue again.
-    pub fn remaining(&self, now: u64) -> u64 {
-        let Some((head, since)) =
-            self.spans.front().and_then(|head| Some((head, head.running_since()?)))
-        else {
-            return self.expected;
-        };
-        self.expected - head.expected
-            + (head.expected - head.run.nanos).abs_diff(now.saturating_sub(since))
-    }
-}
+/// A stream is forgotten once it has been idle for this long.
+const FORGET_AFTER: u64 = SECOND;
 
 #[derive(Default)]
 pub struct Queue {
-    pub lanes: BTreeMap<LaneId, Lane>,
+    /// By the stream's key.
+    lanes: BTreeMap<u64, Lane>,
     timers: BTreeMap<Handle, Timer>,
-    /// When untimed launches were last collected.
-    collected_at: u64,
-    /// When a launch was last seen.
+    pub pace: Pace,
+    /// When a launch was last seen, and when the last work ended.
     active_at: u64,
-    untimed_seen: u64,
+    busy_until: u64,
     /// When a span was last seen to have finished.
     pub finished_at: u64,
     /// Whether this process has had leave to launch since it last rested.
     claimed: bool,
+    /// Whether its last launch was out of turn. It then has no lease to hand over.
+    pub is_visiting: bool,
     /// Threads between their admission and their span.
     pub launching: usize,
     /// Threads that wait for the lease.
@@ -78,33 +52,84 @@ impl Queue {
         self.timers.entry(context).or_default()
     }
 
+    /// A stream's lane, if it has work in flight.
+    pub fn busy_lane(&self, stream: Key) -> Option<&Lane> {
+        self.lanes.get(&stream.0).filter(|lane| lane.is_busy())
+    }
+
+    pub fn lane(&mut self, stream: Key, context: Handle, now: u64) -> &mut Lane {
+        let lane = self.lanes.entry(stream.0).or_insert_with(|| Lane::new(stream, context, now));
+        // A destroyed stream's handle can come back in another context.
+        if !lane.is_busy() {
+            lane.context = context;
+        }
+        lane
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.lanes.values().any(Lane::is_busy)
+    }
+
+    /// Whether a kernel of unknown length is the last on some stream.
+    pub fn has_unknown(&self) -> bool {
+        self.lanes.values().filter_map(|lane| lane.spans.back()).any(|span| span.estimate.is_none())
+    }
+
     pub fn claimed(&self) -> bool {
         self.claimed
     }
 
     pub fn claim(&mut self, view: &View<'_>) {
         (self.claimed, self.active_at) = (true, view.now);
-        if view.process.working_at.swap(view.now, SeqCst) == 0 && view.lease() == Lease::Contended {
+        if view.process.working_at.swap(view.now, SeqCst) == 0 && view.lease() != Lease::Standing {
             view.link.nudge();
         }
     }
 
-    pub fn collect_run(&mut self, tally: &Tally, now: u64) -> Run {
-        let (count, nanos) = tally.take_untimed();
-        self.untimed_seen = 0;
-        Run { count, nanos, since: std::mem::replace(&mut self.collected_at, now) }
+    /// Takes note of a thread that comes to launch, and of all untimed launches so far.
+    pub fn arrive(&mut self, now: u64) {
+        self.collect(now);
+        if !self.is_busy() && self.launching + self.wanting + self.throttled == 0 {
+            self.pace.idled(now.saturating_sub(self.active_at.max(self.busy_until)));
+            self.active_at = now;
+        }
     }
 
-    pub fn push(&mut self, id: LaneId, span: Span) {
-        self.active_at = span.submitted.end;
-        let lane = self.lanes.entry(id).or_default();
-        lane.expected += span.expected;
-        lane.spans.push_back(span);
+    fn collect(&mut self, now: u64) {
+        for lane in self.lanes.values_mut() {
+            lane.collect(now);
+            self.active_at = self.active_at.max(lane.active_at);
+        }
+    }
+
+    /// Limits what may be launched from here on without asking.
+    pub fn allow_at_most(&self, nanos: u64) {
+        self.lanes.values().for_each(|lane| lane.allow_at_most(nanos));
+    }
+
+    /// Has the next launch on each stream timed, and forgets the streams that are not in use.
+    pub fn upkeep(&mut self, now: u64) {
+        self.allow_at_most(0);
+        self.collect(now);
+        self.lanes.retain(|_, lane| {
+            lane.is_busy() || now < lane.active_at.max(lane.cursor) + FORGET_AFTER
+        });
     }
 
     /// How long the work in flight is expected to run.
     pub fn remaining(&self, now: u64) -> u64 {
-        self.lanes.values().map(|lane| lane.remaining(now)).max().unwrap_or(0)
+        let moving = self.lanes.values().filter(|lane| lane.stuck_for(now).is_none());
+        moving.map(|lane| lane.remaining(now)).max().unwrap_or(0)
+    }
+
+    /// By how much that work will lower the bucket: its length, less what the limit earns until it ends. A stream
+    /// that is stuck also keeps what it has earned while it waited, so that it can always take more in the end.
+    pub fn unearned(&self, now: u64, limit: Share) -> u64 {
+        let of = |lane: &Lane| {
+            let remaining = lane.remaining(now);
+            remaining.saturating_sub(limit.of(remaining + lane.stuck_for(now).unwrap_or(0)))
+        };
+        self.lanes.values().map(of).max().unwrap_or(0)
     }
 
     /// The GPU time that this process has finished since the limit last admitted one of the pod's launches.
@@ -117,27 +142,28 @@ impl Queue {
     }
 
     /// Bills all that has run, and renews or drops this process's claim.
-    pub fn settle(&mut self, tally: &Tally, view: &View<'_>) {
-        bucket::refill(view);
-        if !self.lanes.is_empty() {
-            let finished = driver::relaxed(|| self.settle_lanes(tally, view));
-            *self.finished_this_round(view) += finished;
+    pub fn settle(&mut self, view: &View<'_>) {
+        self.collect(view.now);
+        if self.is_busy() {
+            driver::relaxed(|| self.settle_lanes(view));
             self.report_oldest(view);
         }
-        let untimed = tally.peek_untimed().0;
-        if std::mem::replace(&mut self.untimed_seen, untimed) != untimed {
-            self.active_at = view.now;
-        }
-        let lease = view.lease();
-        if lease == Lease::Closed {
-            tally.open.store(false, Relaxed);
-        }
+        let (level, lease) = (bucket::refill(view), view.lease());
+        self.allow_at_most(if level <= 0 || lease == Lease::Closed {
+            0
+        } else {
+            view.depth().nanos()
+        });
         let lingers =
             lease != Lease::Closed && self.throttled == 0 && view.now < self.active_at + LINGER;
         let yields = lease == Lease::Closed || (lease == Lease::Contended && self.throttled > 0);
-        if self.lanes.is_empty() && self.launching == 0 && !lingers {
-            self.rest(tally, view);
-        } else if yields && self.launching == 0 && self.remaining(view.now) <= HAND_OVER {
+        if !self.is_busy() && self.launching == 0 && !lingers {
+            self.rest(view);
+        } else if yields
+            && !self.is_visiting
+            && self.launching == 0
+            && self.remaining(view.now) <= HAND_OVER
+        {
             withdraw_claim(view);
         } else {
             view.process.working_at.store(view.now, SeqCst);
@@ -145,27 +171,23 @@ impl Queue {
         self.forecast(view);
     }
 
-    fn settle_lanes(&mut self, tally: &Tally, view: &View<'_>) -> u64 {
-        let mut total = 0;
-        for (id, lane) in &mut self.lanes {
-            let timer = self.timers.entry(id.context).or_default();
-            driver::in_context(id.context, || {
-                while let Some(head) = lane.spans.front_mut()
-                    && let Some(finished) =
-                        head.settle(view, timer, &tally.estimates, lane.previous_end)
-                {
-                    // A long time may have been spent waiting for a peer, so it counts in full only if it is usual.
-                    let usual = tally.estimates.shortest(head.keys[0], finished.length);
-                    total += finished.length.min(usual.max(STALL)) + head.run.nanos;
-                    self.finished_at = view.now;
-                    lane.previous_end = finished.end;
-                    lane.expected -= head.expected;
-                    lane.spans.pop_front();
-                }
-            });
+    fn settle_lanes(&mut self, view: &View<'_>) {
+        let mut settled = Settled::default();
+        for lane in self.lanes.values_mut().filter(|lane| lane.is_busy()) {
+            let timer = self.timers.entry(lane.context).or_default();
+            driver::in_context(lane.context, || lane.settle(view, timer, &mut settled));
+            self.busy_until = self.busy_until.max(lane.cursor);
         }
-        self.lanes.retain(|_, lane| !lane.spans.is_empty());
-        total
+        bucket::bill(view, settled.billed);
+        self.pace.learn(&settled);
+        *self.finished_this_round(view) += settled.finished;
+        if settled.spans > 0 {
+            self.finished_at = view.now;
+        }
+        if settled.is_surprise {
+            let stride = self.pace.stride(view.now);
+            self.allow_at_most(stride);
+        }
     }
 
     /// Tells the pod's other processes how long a kernel here has been running, as it may be waiting for them.
@@ -182,34 +204,18 @@ impl Queue {
         }
     }
 
-    /// With nothing in flight: bills the last untimed launches, and lets the lease go.
-    pub fn rest(&mut self, tally: &Tally, view: &View<'_>) {
-        tally.open.store(false, Relaxed);
-        let run = self.collect_run(tally, view.now);
-        bucket::bill(
-            view,
-            view.account.busy.fill(run.since..view.now + run.nanos, run.nanos),
-            &mut 0,
-        );
-        if std::mem::take(&mut self.claimed) {
+    /// With nothing in flight: lets the lease go, unless a launch has just slipped in.
+    pub fn rest(&mut self, view: &View<'_>) {
+        self.allow_at_most(0);
+        self.collect(view.now);
+        if !self.is_busy() && std::mem::take(&mut self.claimed) {
             withdraw_claim(view);
         }
     }
 
     pub fn forecast(&self, view: &View<'_>) {
-        // A span that has not started may be waiting for a copy, or for another stream.
-        let running = |lane: &&Lane| {
-            lane.spans
-                .front()
-                .is_some_and(|head| head.running_since().is_some() || head.run.count > 0)
-        };
-        let busy_for = self
-            .lanes
-            .values()
-            .filter(running)
-            .map(|lane| lane.remaining(view.now))
-            .max()
-            .unwrap_or(0);
+        let running = self.lanes.values().filter(|lane| lane.is_running());
+        let busy_for = running.map(|lane| lane.remaining(view.now)).max().unwrap_or(0);
         view.account.set_forecast(Forecast {
             at: view.now,
             busy_for,
@@ -217,14 +223,14 @@ impl Queue {
         });
     }
 
-    /// Forgets the spans and events of one context, which has been destroyed, or of all.
+    /// Forgets the work and events of one context, which has been destroyed, or of all.
     pub fn abandon(&mut self, view: Option<&View<'_>>, context: Option<Handle>) {
-        let gone = |id: &LaneId| context.is_none_or(|context| context == id.context);
-        for (id, lane) in self.lanes.extract_if(.., |id, _| gone(id)) {
-            for mut span in lane.spans {
-                view.inspect(|view| span.abandon(view));
-                self.timers.entry(id.context).or_default().give_back(span.events);
-            }
+        for (_, lane) in
+            self.lanes.extract_if(.., |_, lane| context.is_none_or(|it| it == lane.context))
+        {
+            view.inspect(|view| bucket::bill(view, lane.abandon(view)));
+            let timer = self.timers.entry(lane.context).or_default();
+            lane.spans.iter().for_each(|span| timer.give_back(span.events()));
         }
         match context {
             Some(context) => drop(self.timers.remove(&context)),

@@ -1,112 +1,47 @@
-//! One timed launch, between two events, and how its GPU time is found and billed.
+//! One timed launch, between two events, and how its GPU time is found.
 
 use std::ops::Range;
 
-use ration_shim_protocol::clock::{self, MS, US};
+use ration_shim_protocol::clock::{MS, US};
 
-use crate::bucket;
-use crate::driver::{self, Handle, NOT_READY, SUCCESS, Status};
-use crate::estimates::{Estimate, Estimates, Key, SHORT};
+use crate::driver::{NOT_READY, Status};
+use crate::estimates::{ESTIMATES, Estimate, Key, SHORT};
+use crate::run::Run;
+use crate::timer::{Events, Timer, elapsed};
 use crate::view::View;
 
 /// If the host takes longer than this over a launch, something has held its thread up.
 const BRISK: u64 = 100 * US;
-/// The most of a borrower's time that a span is taken to have met, and that it is taken to have waited
-/// for before its first time slice.
-const MOST_LENT: u64 = 100 * MS;
+/// How long the driver runs one process before it turns to the next.
 const SLICE: u64 = 2 * MS;
 
-/// A context's spare events, and the tie between its timestamps and the host's clock.
-#[derive(Default)]
-pub struct Timer {
-    spare: Vec<Handle>,
-    /// A completed event, and the host time at which it is thought to have completed.
-    reference: Option<(Handle, u64)>,
-}
-
-impl Timer {
-    pub fn take_events(&mut self, context: Handle) -> Option<[Handle; 2]> {
-        while self.spare.len() < 2 {
-            let create = || driver::get(|event| driver::create_event(event, 0));
-            self.spare.push(driver::relaxed(|| driver::in_context(context, create))?);
-        }
-        Some([self.spare.pop()?, self.spare.pop()?])
-    }
-
-    pub fn give_back(&mut self, events: [Handle; 2]) {
-        self.spare.extend(events);
-    }
-
-    /// When an event completed, by the host's clock. That is known to be after `not_before` and before now, and
-    /// whenever the reference says otherwise it is the reference that is corrected.
-    fn time_of(&mut self, event: Handle, not_before: u64) -> Result<u64, Status> {
-        let Some((reference, at)) = &mut self.reference else {
-            return status(driver::query_event(event)).map(|()| not_before);
-        };
-        let guess = at.saturating_add_signed(elapsed(*reference, event)?);
-        let time = guess.max(not_before).min(clock::now());
-        *at = at.wrapping_add(time.wrapping_sub(guess));
-        Ok(time)
-    }
-
-    /// Takes back the events of a span that ended at `end`. Elapsed times are single floats, so the reference
-    /// has to be recent.
-    fn retire(&mut self, [first, last]: [Handle; 2], end: u64) {
-        self.spare.push(first);
-        if self.reference.is_some_and(|(_, at)| end.saturating_sub(at) < 500 * MS) {
-            self.spare.push(last);
-        } else if let Some((old, _)) = self.reference.replace((last, end)) {
-            self.spare.push(old);
-        }
-    }
-}
-
-fn status(status: Status) -> Result<(), Status> {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
-}
-
-#[allow(clippy::cast_possible_truncation, reason = "saturates")]
-fn elapsed(from: Handle, to: Handle) -> Result<i64, Status> {
-    let mut millis = 0.0;
-    status(driver::elapsed_millis(&mut millis, from, to))?;
-    Ok((f64::from(millis) * 1e6).round() as i64)
-}
-
-/// The untimed launches that went before a span.
-#[derive(Default)]
-pub struct Run {
-    pub count: u64,
-    pub nanos: u64,
-    /// None of them was launched before this.
-    pub since: u64,
-}
-
 pub struct Span {
-    pub events: [Handle; 2],
+    events: Events,
     /// The kernel in this shape, and in any.
     pub keys: [Key; 2],
     /// `None` for a kernel that has never been timed in any shape.
     pub estimate: Option<Estimate>,
     /// What it is taken to add to the queue.
     pub expected: u64,
-    /// What has been taken from the bucket for it and its run, and not yet billed.
-    pub prepaid: u64,
+    /// The untimed launches before it.
     pub run: Run,
-    /// From before the first event was recorded until after the second.
+    /// From before the first event was recorded until after the last.
     pub submitted: Range<u64>,
-    pub progress: Progress,
-    /// Whether its events may take in a borrower's time slices.
-    pub is_beside_borrower: bool,
+    /// When it was last seen not to have started.
+    queued_at: u64,
+    progress: Option<Progress>,
 }
 
+/// How far a span that has started has been followed.
 #[derive(Clone, Copy)]
-pub enum Progress {
-    /// Last seen not to have started at this time.
-    Queued(u64),
-    Running {
-        start: u64,
-        billed_to: u64,
-    },
+struct Progress {
+    start: u64,
+    seen_to: u64,
+    /// The time so far that no other work of the pod's had been billed for, and how much of it has been billed.
+    marked: u64,
+    billed: u64,
+    /// The time so far that went to other pods, by an even split.
+    foreign: u64,
 }
 
 /// A span that has left the GPU.
@@ -116,122 +51,154 @@ pub struct Finished {
 }
 
 impl Span {
+    pub fn new(
+        events: Events,
+        keys: [Key; 2],
+        estimate: Option<Estimate>,
+        expected: u64,
+        submitted: Range<u64>,
+    ) -> Self {
+        let (queued_at, run) = (submitted.start, Run::default());
+        Self { events, keys, estimate, expected, run, submitted, queued_at, progress: None }
+    }
+
+    pub fn events(&self) -> Events {
+        self.events
+    }
+
     /// Since when the kernel has been running for certain.
     pub fn running_since(&self) -> Option<u64> {
-        match self.progress {
-            Progress::Queued(_) => None,
-            Progress::Running { start, .. } => Some(start.max(self.submitted.end)),
-        }
+        self.progress.map(|progress| progress.start.max(self.submitted.end))
     }
 
-    /// Bills what has run since the last call. `previous_end` is when the span before it in its stream ended.
-    pub fn settle(
+    /// For how long it has had the GPU.
+    pub fn has_run(&self, now: u64) -> Option<u64> {
+        Some(now.saturating_sub(self.running_since()?).saturating_sub(self.progress?.foreign))
+    }
+
+    /// When a span that had not been seen to start did so.
+    pub fn start(&mut self, timer: &mut Timer, now: u64) -> Result<u64, Status> {
+        let seen = self.queued_at;
+        self.queued_at = seen.max(now);
+        let start = timer.time_of(self.events.start, seen)?;
+        if start > self.submitted.end {
+            timer.learn_cost(self.events);
+        }
+        let seen_to = (start + timer.cost).max(self.submitted.end);
+        self.progress = Some(Progress { start, seen_to, marked: 0, billed: 0, foreign: 0 });
+        Ok(start)
+    }
+
+    /// Follows a span that has started. Returns what to bill, and whether it has finished.
+    pub fn follow(
         &mut self,
         view: &View<'_>,
         timer: &mut Timer,
-        table: &Estimates,
-        previous_end: u64,
-    ) -> Option<Finished> {
-        match self.advance(view, timer, table, previous_end) {
-            Ok(finished) => {
-                bucket::refund(view, self.prepaid);
-                timer.retire(self.events, finished.end);
-                Some(finished)
-            }
-            Err(NOT_READY) => None,
-            Err(_) => {
-                // The context has faulted. Its events go with it.
-                self.abandon(view);
-                Some(Finished { end: view.now, length: self.expected })
-            }
-        }
-    }
-
-    fn advance(
-        &mut self,
-        view: &View<'_>,
-        timer: &mut Timer,
-        table: &Estimates,
-        previous_end: u64,
-    ) -> Result<Finished, Status> {
-        let busy = &view.account.busy;
-        let (start, billed_to) = match self.progress {
-            Progress::Running { start, billed_to } => (start, billed_to),
-            Progress::Queued(seen) => {
-                self.progress = Progress::Queued(seen.max(view.now));
-                let start = timer.time_of(self.events[0], seen)?;
-                bucket::bill(
-                    view,
-                    busy.fill(self.run.since..start, self.run.nanos),
-                    &mut self.prepaid,
-                );
-                (start, start.max(self.submitted.end))
-            }
-        };
-        let measured = match elapsed(self.events[0], self.events[1]) {
+    ) -> Result<(u64, Option<Finished>), Status> {
+        let Some(progress) = &mut self.progress else { return Ok((0, None)) };
+        let start = progress.start;
+        let measured = match elapsed(self.events.start, self.events.end) {
             Ok(nanos) => nanos.max(0).cast_unsigned(),
             Err(NOT_READY) => {
-                let until = view.now - self.lent(view.now.saturating_sub(start));
-                bucket::bill(view, busy.mark(billed_to..until), &mut self.prepaid);
-                self.progress = Progress::Running { start, billed_to: billed_to.max(until) };
-                return Err(NOT_READY);
+                progress.move_on(view, view.now);
+                // Only what will not have to be given back.
+                let so_far = view.now.saturating_sub(start);
+                let lost = if progress.foreign > 0 { progress.foreign + SLICE } else { 0 };
+                return Ok((progress.due(so_far.saturating_sub(lost), so_far), None));
             }
             Err(fault) => return Err(fault),
         };
-        let lent = self.lent(measured);
-        let measured = measured - lent;
         let end = start.saturating_add(measured);
-        let certain = start.max(self.submitted.end).min(end);
-        let (length, lesson) = judge(measured, certain - start, self.estimate);
-        // After a sleep the host's calls are slow and uneven. Such a timing only bounds a known short kernel,
-        // whose estimate will be billed for many untimed launches.
-        let lesson = match self.estimate.filter(|known| known.trusted() && self.run.count == 0) {
-            Some(known) if (end - certain..=measured).contains(&known.nanos) => None,
-            _ => lesson,
+        let doubt = self.submitted.end.clamp(start, end) - start;
+        let (whole, lesson) = judge(measured, doubt, timer.cost, self.estimate);
+        progress.marked += view.account.busy.mark(end - whole..start + doubt);
+        progress.move_on(view, end);
+        let by_slices = without_slices(whole, progress.foreign);
+        // A pod that runs out of work takes less than a slice. A steady kernel's usual length then says more.
+        let explains = |known: &Estimate| {
+            known.is_steady() && known.nanos < whole && known.nanos + SLICE >= by_slices
         };
-        let mut nanos = busy.mark(end - length..certain) + busy.mark(billed_to..end);
-        if length > SHORT && self.estimate.is_some_and(Estimate::trusted) {
-            // A kernel that was trusted to be short was not, and its run probably was not either. That would
-            // have kept this span waiting in its stream.
-            let could_be = start.saturating_sub(self.run.count.saturating_mul(length));
-            nanos += busy.mark(could_be.max(previous_end).max(self.submitted.end)..start);
+        let usual = self
+            .estimate
+            .filter(|known| progress.foreign > 0 && !known.is_near(by_slices))
+            .filter(explains);
+        let length = usual.map_or(by_slices, |known| known.nanos);
+        // After a sleep the host's calls are slow and uneven. Such a timing only bounds a trusted kernel, whose
+        // estimate will be billed for many untimed launches.
+        let is_bound = |known: Estimate| {
+            known.trusted() && (measured - doubt..=measured).contains(&known.nanos)
+        };
+        if usual.is_some() {
+            ESTIMATES.question(self.keys[0]);
+        } else if self.run.count > 0 || !self.estimate.is_some_and(is_bound) {
+            let lesson = if length < whole { Some(length) } else { lesson };
+            lesson.into_iter().for_each(|nanos| {
+                self.keys.into_iter().for_each(|key| ESTIMATES.learn(key, nanos))
+            });
         }
-        bucket::bill(view, nanos, &mut self.prepaid);
-        if let Some(lesson) = lesson {
-            self.keys.into_iter().for_each(|key| table.learn(key, lesson));
-        }
-        Ok(Finished { end: end + lent, length })
+        timer.retire(self.events, end);
+        Ok((progress.due(length, whole), Some(Finished { end, length })))
     }
 
-    /// How much of a `measured` time was a borrower's: what is beyond the estimate, as far as the driver's
-    /// time-slicing explains that.
-    fn lent(&self, measured: u64) -> u64 {
-        let Some(usual) = self.estimate.filter(|_| self.is_beside_borrower) else { return 0 };
-        measured.saturating_sub(usual.nanos).min(measured / 2 + SLICE).min(MOST_LENT)
+    /// What to bill by the estimate when it can no longer be timed.
+    pub fn abandon(&self, view: &View<'_>) -> u64 {
+        let (from, billed) =
+            self.progress.map_or((self.queued_at, 0), |it| (it.seen_to, it.billed));
+        let left = self.run.left + self.estimate.map_or(0, |it| it.nanos.saturating_sub(billed));
+        view.account.busy.fill(from..view.now, left)
+    }
+}
+
+impl Progress {
+    fn move_on(&mut self, view: &View<'_>, until: u64) {
+        self.marked += view.account.busy.mark(self.seen_to..until);
+        self.foreign += view.foreign(self.seen_to..until);
+        self.seen_to = self.seen_to.max(until);
     }
 
-    /// Bills by the estimate what can no longer be timed.
-    pub fn abandon(&mut self, view: &View<'_>) {
-        let from = match self.progress {
-            Progress::Queued(seen) => seen,
-            Progress::Running { billed_to, .. } => billed_to,
-        };
-        let nanos = view.account.busy.fill(from..view.now, self.prepaid);
-        bucket::bill(view, nanos, &mut self.prepaid);
-        bucket::refund(view, self.prepaid);
+    /// What has yet to be billed, if `own` of the `whole` time was the kernel's.
+    fn due(&mut self, own: u64, whole: u64) -> u64 {
+        let total = u128::from(self.marked) * u128::from(own) / u128::from(whole.max(1));
+        let due = u64::try_from(total).unwrap_or(0).saturating_sub(self.billed);
+        self.billed += due;
+        due
     }
 }
 
 /// The length to bill, and the length to learn, for `measured` nanoseconds between two events.
 ///
-/// On an idle stream the first event completes at once, and the measurement takes in up to `doubt` of the host's
-/// time. That can be long: a CPU quota may stop the thread, or the driver may load the kernel.
-fn judge(measured: u64, doubt: u64, estimate: Option<Estimate>) -> (u64, Option<u64>) {
+/// On a busy stream that includes the `cost` of one event. On an idle one the first event completes at once, and
+/// it takes in up to `doubt` of the host's time. That can be long: a CPU quota may stop the thread, or the driver
+/// may load the kernel.
+fn judge(measured: u64, doubt: u64, cost: u64, estimate: Option<Estimate>) -> (u64, Option<u64>) {
     if doubt < BRISK {
-        return (measured - doubt / 2, Some(measured - doubt / 2));
+        let length = measured.saturating_sub(cost.max(doubt / 2));
+        return (length, Some(length));
     }
     let length = estimate.map_or(0, |estimate| estimate.nanos).clamp(measured - doubt, measured);
     // Under `CUDA_LAUNCH_BLOCKING` every timing is in doubt, so the estimate must still be able to rise.
     let still_short = length <= SHORT && estimate.is_some_and(Estimate::trusted);
     (length, (!still_short).then(|| measured.min(length.saturating_mul(2).saturating_add(BRISK))))
+}
+
+/// How much of a time was a kernel's own, if an even split would have given other pods `foreign` of it. They get
+/// whole slices.
+fn without_slices(whole: u64, foreign: u64) -> u64 {
+    whole.saturating_sub((foreign + SLICE / 2) / SLICE * SLICE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_beside_one_busy_pod_is_billed_without_that_pods_slices() {
+        for (own, slices) in
+            [(300, 0), (300, 1), (1800, 0), (2500, 1), (5000, 2), (5000, 3), (50_000, 25)]
+        {
+            let whole = own * US + slices * SLICE;
+            assert_eq!(without_slices(whole, whole / 2), own * US);
+        }
+        assert_eq!(without_slices(9 * MS, 0), 9 * MS);
+    }
 }

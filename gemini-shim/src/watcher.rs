@@ -67,8 +67,8 @@ extern "C" fn stop() {
     for gpu in gpu::all() {
         let mut queue = lock(&gpu.queue);
         if let Some(view) = gpu.view(&link) {
-            queue.settle(&gpu.tally, &view);
-            queue.rest(&gpu.tally, &view);
+            queue.settle(&view);
+            queue.rest(&view);
         }
     }
 }
@@ -114,19 +114,21 @@ fn look(gpu: &gpu::Gpu, link: Option<&Arc<Link>>, upkeep: bool) -> Option<u64> {
     }
     let mut queue = lock(&gpu.queue);
     let Some(view) = link.and_then(|link| gpu.view(link)) else {
-        gpu.tally.open.store(false, SeqCst);
         queue.abandon(None, None);
         return None;
     };
-    if !queue.claimed() {
+    if upkeep {
+        queue.upkeep(view.now);
+    }
+    if !queue.claimed() && !queue.is_busy() {
         // A debt is repaid at the limit of its time, not at whatever holds at the next launch.
         crate::bucket::refill(&view);
         return None;
     }
-    queue.settle(&gpu.tally, &view);
+    queue.settle(&view);
     queue.claimed().then(|| match view.lease() {
         Lease::Standing => POLL,
-        _ if queue.lanes.is_empty() => 4 * SHORTEST_POLL,
+        _ if !queue.is_busy() => 4 * SHORTEST_POLL,
         _ => match queue.remaining(view.now) {
             left @ ..=HAND_OVER => left + SHORTEST_POLL,
             left => (left - HAND_OVER).min(POLL),

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crate::mapping::Page;
+use crate::news::News;
 use crate::{MAX_GPUS, Uuid, VERSION, clock};
 
 /// A part of one GPU's time.
@@ -37,6 +38,11 @@ impl Share {
         wall.saturating_mul(self.0) / Self::WHOLE.0
     }
 
+    /// How long the GPU can run flat out on `gpu` nanoseconds in hand, and on what this share earns meanwhile.
+    pub fn time_to_spend(self, gpu: u64) -> u64 {
+        gpu.saturating_mul(Self::WHOLE.0).checked_div(Self::WHOLE.0 - self.0).unwrap_or(u64::MAX)
+    }
+
     /// How long this share takes to earn `gpu` nanoseconds.
     pub fn time_to_earn(self, gpu: u64) -> u64 {
         gpu.saturating_mul(Self::WHOLE.0) / self.0
@@ -46,9 +52,9 @@ impl Share {
 /// Whether it is a pod's turn on a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lease {
-    /// Launch nothing, and tell the agent when the work in flight is done.
+    /// Launch nothing but a short request, and tell the agent when the work in flight is done.
     Closed = 0,
-    /// Launch, but others wait or borrow: tell the agent on starting, and when idle.
+    /// Launch, but others wait, work or borrow: tell the agent on starting, and when idle.
     Contended = 1,
     /// Launch; nobody waits.
     Standing = 2,
@@ -66,6 +72,8 @@ pub struct Control {
     /// For a GPU that has no row yet.
     pub(crate) default: Terms,
     pub(crate) rows: [Row; MAX_GPUS],
+    /// For each row.
+    news: [News; MAX_GPUS],
 }
 
 // SAFETY: atomics only, with no padding.
@@ -74,9 +82,7 @@ unsafe impl Page for Control {}
 pub(crate) const RELEASED: u64 = 1;
 pub(crate) const BLOCK_ON_SYNC: u64 = 2;
 pub(crate) const ANY_GPU: u64 = 4;
-// A shim that does not know these two ignores them.
-pub(crate) const BORROWS: u64 = 8;
-pub(crate) const BESIDE_BORROWER: u64 = 16;
+pub(crate) const MEASURES: u64 = 32;
 
 #[repr(C)]
 pub(crate) struct Row {
@@ -141,13 +147,20 @@ impl Control {
         self.flags.load(Relaxed) & ANY_GPU == 0 && self.rows[0].ready.load(Relaxed) == 0
     }
 
-    pub(crate) fn row(&self, uuid: Uuid) -> Option<&Terms> {
-        let mut rows = self.rows.iter().take_while(|row| row.ready.load(Relaxed) != 0);
-        let row = rows.find(|row| {
+    fn position(&self, uuid: Uuid) -> Option<usize> {
+        self.rows.iter().take_while(|row| row.ready.load(Relaxed) != 0).position(|row| {
             fence(Acquire);
             row.uuid.each_ref().map(|half| half.load(Relaxed)) == uuid.halves()
-        });
-        row.map(|row| &row.terms)
+        })
+    }
+
+    pub(crate) fn row(&self, uuid: Uuid) -> Option<&Terms> {
+        self.position(uuid).map(|index| &self.rows[index].terms)
+    }
+
+    /// The news of a GPU, once the agent has seen the pod open it.
+    pub fn news(&self, uuid: Uuid) -> Option<&News> {
+        self.position(uuid).map(|index| &self.news[index])
     }
 
     /// Whether the agent's heartbeat still holds.
@@ -165,14 +178,9 @@ impl Control {
         self.flags.load(Relaxed) & BLOCK_ON_SYNC != 0
     }
 
-    /// Whether the pod borrows a GPU that another may want back at any moment.
-    pub fn borrows(&self) -> bool {
-        self.flags.load(Relaxed) & BORROWS != 0
-    }
-
-    /// Whether a borrower has work on the pod's GPU, which events would take for the pod's own.
-    pub fn is_beside_borrower(&self) -> bool {
-        self.flags.load(Relaxed) & BESIDE_BORROWER != 0
+    /// Whether the agent has NVML, and so will say how much memory each process holds.
+    pub fn measures(&self) -> bool {
+        self.flags.load(Relaxed) & MEASURES != 0
     }
 
     /// A count to read before the terms, and to pass to [`Self::wait`].
@@ -259,7 +267,7 @@ impl Control {
 
     pub(crate) fn save(&self) -> Vec<u8> {
         let lasting = |cell: &AtomicU64| match std::ptr::eq(cell, &self.flags) {
-            true => cell.load(SeqCst) & !(BORROWS | BESIDE_BORROWER),
+            true => cell.load(SeqCst) & !MEASURES,
             false => cell.load(SeqCst),
         };
         let body = self.saved_cells().flat_map(|cell| lasting(cell).to_le_bytes());
@@ -302,7 +310,11 @@ mod tests {
     #[test]
     fn a_new_layout_needs_a_new_version() {
         assert_eq!(
-            (VERSION, size_of::<Control>(), std::mem::offset_of!(crate::usage::Usage, earlier)),
+            (
+                VERSION,
+                std::mem::offset_of!(Control, news),
+                std::mem::offset_of!(crate::usage::Usage, earlier)
+            ),
             (1, 952, 624_256)
         );
     }

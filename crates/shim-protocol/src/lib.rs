@@ -15,6 +15,7 @@ pub mod control;
 pub mod link;
 mod mapping;
 pub mod message;
+pub mod news;
 mod socket;
 pub mod timeline;
 pub mod usage;
@@ -39,6 +40,9 @@ pub const NO_GPU_DIR: &str = "/run/ration-no-gpu";
 pub const SOCKET_FILE: &str = "socket";
 /// The name of the control page's saved copy, which holds a process that starts while the agent is away.
 pub const TERMS_FILE: &str = "terms";
+
+/// NVML tells a thread of this name the truth, so that an agent which was started under the shim sees whole GPUs.
+pub const NVML_THREAD: &str = "ration-nvml";
 
 /// The most GPUs that one pod can open.
 pub const MAX_GPUS: usize = 16;

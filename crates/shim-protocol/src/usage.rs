@@ -47,6 +47,11 @@ impl Usage {
         self.uuids.iter().map_while(UuidCell::get).zip(&self.accounts).map(|(_, account)| account)
     }
 
+    /// The pod's account for a GPU, if it has opened one.
+    pub fn find(&self, uuid: Uuid) -> Option<&Account> {
+        self.account(self.uuids.iter().position(|cell| cell.get() == Some(uuid))?)
+    }
+
     /// The account in a row.
     pub fn account(&self, row: usize) -> Option<&Account> {
         self.accounts.get(row)

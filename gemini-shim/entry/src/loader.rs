@@ -71,14 +71,20 @@ pub fn program() -> *mut c_void {
     unsafe { dlopen(core::ptr::null(), RTLD_LAZY) }
 }
 
-pub fn has_driver() -> bool {
+/// Whether the program has loaded the driver, or for a function of NVML's, NVML.
+///
+/// # Safety
+/// `name` is a C string.
+pub unsafe fn has_library_of(name: *const c_char) -> bool {
     if !is_there() {
         return false;
     }
-    // SAFETY: the name is a C string, and `RTLD_NOLOAD` runs no code.
+    // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no code.
     unsafe {
-        let driver = dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY | RTLD_NOLOAD);
-        !driver.is_null() && dlclose(driver) == 0
+        let file =
+            if name.cast::<u8>().read() == b'n' { c"libnvidia-ml.so.1" } else { c"libcuda.so.1" };
+        let library = dlopen(file.as_ptr(), RTLD_LAZY | RTLD_NOLOAD);
+        !library.is_null() && dlclose(library) == 0
     }
 }
 

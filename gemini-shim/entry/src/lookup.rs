@@ -28,7 +28,7 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
             next
         } else {
             let is_global = [RTLD_DEFAULT, RTLD_NEXT, loader::program()].contains(&handle);
-            match (loader::has_driver(), is_global) {
+            match (loader::has_library_of(name), is_global) {
                 (false, true) => past_the_entry,
                 (true, false) => as_dlsym(loader::in_shim(c"dlsym")).unwrap_or(next),
                 _ => next,

@@ -23,7 +23,13 @@ fn adjusted(flags: u32) -> u32 {
 }
 
 fn create(device: Device, call: impl FnOnce() -> Status) -> Status {
-    gpu::open(device, watcher::pod).map_or_else(|refusal| refusal, |_| call())
+    let gpu = match gpu::open(device, watcher::pod) {
+        Ok(gpu) => gpu,
+        Err(refusal) => return refusal,
+    };
+    let status = call();
+    gpu.filter(|_| status == SUCCESS).inspect(|gpu| lock(&gpu.ledger).add_context());
+    status
 }
 
 /// Runs a call that destroys `context` if `gone` says so afterwards. Nobody polls its events meanwhile.
@@ -37,7 +43,7 @@ fn destroy(
     let view = || link.as_ref().and_then(|link| gpu.view(link));
     let mut ledger = lock(&gpu.ledger);
     let mut queue = lock(&gpu.queue);
-    view().inspect(|view| queue.settle(&gpu.tally, view));
+    view().inspect(|view| queue.settle(view));
     let status = call();
     if status == SUCCESS && gone() {
         queue.abandon(view().as_ref(), Some(context));
@@ -90,7 +96,8 @@ hooks! {
             Ok(None) => return real(context, device),
             Err(refusal) => return refusal,
         };
-        if let Some(flags) = driver::get(|flags| driver::primary_state(device, flags, &mut 0))
+        let mut active = 0;
+        if let Some(flags) = driver::get(|flags| driver::primary_state(device, flags, &mut active))
             && adjusted(flags) != flags
         {
             driver::set_primary_flags(device, adjusted(flags));
@@ -98,6 +105,9 @@ hooks! {
         let status = real(context, device);
         if status == SUCCESS {
             gpu.primary_context.store(context.read().unwrap_or(0), Relaxed);
+            if active == 0 {
+                lock(&gpu.ledger).add_context();
+            }
         }
         status
     }

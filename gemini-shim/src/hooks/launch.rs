@@ -26,21 +26,24 @@ struct DeviceLaunch {
 fn kernel(function: Handle, dimensions: [u32; 6], stream: Handle) -> Launch {
     let shape =
         dimensions.into_iter().fold(0u64, |shape, size| shape.rotate_left(11) ^ u64::from(size));
-    Launch { work: function, shape: Some(shape), stream }
+    Launch { work: function, shape, stream }
 }
 
-fn always_timed(work: Handle, stream: Handle) -> Launch {
-    Launch { work, shape: None, stream }
+fn shapeless(work: Handle, stream: Handle) -> Launch {
+    Launch { work, shape: 0, stream }
 }
 
 /// Puts one call through the gate of each device that it launches on.
 fn on_each(list: Pointer<DeviceLaunch>, count: usize, call: &dyn Fn() -> Status) -> Status {
     match count.checked_sub(1).and_then(|last| list.at(last)) {
-        Some(last) => {
-            run(always_timed(last.function, stream_or(last.config.stream, LEGACY_STREAM)), || {
-                on_each(list, count - 1, call)
-            })
-        }
+        Some(last) => run(
+            kernel(
+                last.function,
+                last.config.dimensions,
+                stream_or(last.config.stream, LEGACY_STREAM),
+            ),
+            || on_each(list, count - 1, call),
+        ),
         None => call(),
     }
 }
@@ -74,7 +77,7 @@ hooks! {
     fn cuGraphLaunch[default = LEGACY_STREAM] | cuGraphLaunch_ptsz[default = PER_THREAD_STREAM] (
         graph: Handle, stream: Handle,
     ) as real {
-        run(always_timed(graph, stream_or(stream, default)), || real(graph, stream))
+        run(shapeless(graph, stream_or(stream, default)), || real(graph, stream))
     }
 
     fn cuLaunchCooperativeKernelMultiDevice(list: Pointer<DeviceLaunch>, count: u32, flags: u32) as real {
@@ -84,14 +87,14 @@ hooks! {
     }
 
     fn cuLaunch(function: Handle) as real {
-        run(always_timed(function, LEGACY_STREAM), || real(function))
+        run(shapeless(function, LEGACY_STREAM), || real(function))
     }
 
     fn cuLaunchGrid(function: Handle, width: i32, height: i32) as real {
-        run(always_timed(function, LEGACY_STREAM), || real(function, width, height))
+        run(shapeless(function, LEGACY_STREAM), || real(function, width, height))
     }
 
     fn cuLaunchGridAsync(function: Handle, width: i32, height: i32, stream: Handle) as real {
-        run(always_timed(function, stream_or(stream, LEGACY_STREAM)), || real(function, width, height, stream))
+        run(shapeless(function, stream_or(stream, LEGACY_STREAM)), || real(function, width, height, stream))
     }
 }

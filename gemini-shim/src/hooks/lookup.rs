@@ -19,11 +19,13 @@ include!("dlsym.rs");
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
-    if !name.to_bytes().starts_with(b"cu") || super::all().all(|hook| hook.real.name != name) {
+    if !(name.to_bytes().starts_with(b"cu") || driver::is_nvml(name))
+        || super::all().all(|hook| hook.real.name != name)
+    {
         real_dlsym()
     } else if handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT {
         in_library
-    } else if driver::library().is_none() {
+    } else if driver::library(name).is_none() {
         past_the_shim
     } else {
         real_dlsym()
@@ -32,8 +34,8 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
 
 unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: these are the arguments of `dlsym`.
-    let found = unsafe { real_dlsym()(handle, name) };
-    wrapper_for(found as usize).map_or(found, |wrapper| wrapper as *mut c_void)
+    let (found, name) = unsafe { (real_dlsym()(handle, name), CStr::from_ptr(name)) };
+    wrapper_for(name, found as usize).map_or(found, |wrapper| wrapper as *mut c_void)
 }
 
 /// With no driver loaded, our exports must not make it look as if there were one.
@@ -42,17 +44,19 @@ unsafe extern "C" fn past_the_shim(_: *mut c_void, name: *const c_char) -> *mut 
     std::hint::black_box(unsafe { real_dlsym()(libc::RTLD_NEXT, name) })
 }
 
-fn wrapper_for(address: usize) -> Option<usize> {
+fn wrapper_for(name: &CStr, address: usize) -> Option<usize> {
     // A failed lookup's `dlerror` must survive, so it is followed by no other.
     if address == 0 {
         return None;
     }
-    super::all().find(|hook| hook.real.address() == Some(address)).map(|hook| (hook.wrapper)())
+    let mut its_own =
+        super::all().filter(|hook| driver::is_nvml(hook.real.name) == driver::is_nvml(name));
+    its_own.find(|hook| hook.real.address() == Some(address)).map(|hook| (hook.wrapper)())
 }
 
 /// Swaps the result of a successful `cuGetProcAddress`.
 fn substitute(name: &CStr, found: &mut usize) {
-    if let Some(wrapper) = wrapper_for(*found) {
+    if let Some(wrapper) = wrapper_for(name, *found) {
         *found = wrapper;
     } else if *found != 0
         && super::all().any(|hook| hook.real.name == name)

@@ -210,10 +210,11 @@ hooks! {
         let status = real(free, total);
         if status == SUCCESS
             && let Ok(Some(gpu)) = gpu::of_context(driver::current_context(), watcher::pod)
-            && let Some(budget) = lock(&gpu.ledger).refresh()
+            && let Some(budget) = lock(&gpu.ledger).budget(u64::MAX)
         {
-            free.write(free.read().unwrap_or(0).min(budget.cap.saturating_sub(budget.held)));
-            total.write(total.read().unwrap_or(0).min(budget.cap));
+            let own = budget.cut(free.read().unwrap_or(0), total.read().unwrap_or(0));
+            free.write(own.0);
+            total.write(own.1);
         }
         status
     }

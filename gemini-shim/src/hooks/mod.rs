@@ -1,4 +1,4 @@
-//! The driver functions that the shim wraps, under the names that the driver exports.
+//! The functions of the driver and of NVML that the shim wraps, under the names that those export.
 
 use crate::driver::Symbol;
 
@@ -44,13 +44,27 @@ macro_rules! hook {
 }
 
 mod context;
+mod copy;
+mod event;
 mod launch;
 pub mod lookup;
 mod memory;
+mod nvml;
 mod pool;
 
 pub fn all() -> impl Iterator<Item = &'static Hook> {
-    [lookup::HOOKS, launch::HOOKS, context::HOOKS, memory::HOOKS, pool::HOOKS].into_iter().flatten()
+    [
+        lookup::HOOKS,
+        launch::HOOKS,
+        copy::HOOKS,
+        event::HOOKS,
+        context::HOOKS,
+        nvml::HOOKS,
+        memory::HOOKS,
+        pool::HOOKS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// A pointer argument that the program has vouched for to the driver.

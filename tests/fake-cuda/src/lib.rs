@@ -47,9 +47,14 @@ pub const CONTEXT_MEMORY: u64 = 300 << 20;
 /// Turns on the switches that make the machine in `dir` behave as real ones have been seen to.
 pub fn make_awkward(dir: &std::path::Path) -> std::io::Result<()> {
     std::fs::create_dir_all(dir)?;
-    [("reserved", RESERVED_MEMORY >> 20), ("context", CONTEXT_MEMORY >> 20), ("event", 2500), ("junk", 1)]
-        .iter()
-        .try_for_each(|(name, value)| std::fs::write(dir.join(name), value.to_string()))
+    [
+        ("reserved", RESERVED_MEMORY >> 20),
+        ("context", CONTEXT_MEMORY >> 20),
+        ("event", 2500),
+        ("junk", 1),
+    ]
+    .iter()
+    .try_for_each(|(name, value)| std::fs::write(dir.join(name), value.to_string()))
 }
 
 /// A GPU's UUID, as NVML prints it.

@@ -349,7 +349,13 @@ mod tests {
     #[test]
     fn a_record_delays_its_lane_and_a_gate_stops_it() {
         let mut machine = two_clients();
-        for op in [Op::record(0, 1, 2500), Op::kernel(MS), Op::record(1, 2, 2500), Op::gate(), Op::kernel(MS)] {
+        for op in [
+            Op::record(0, 1, 2500),
+            Op::kernel(MS),
+            Op::record(1, 2, 2500),
+            Op::gate(),
+            Op::kernel(MS),
+        ] {
             machine.push(0, 0, op);
         }
         machine.advance(50 * MS);

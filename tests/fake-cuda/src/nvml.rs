@@ -210,7 +210,13 @@ fn memory(shared: &mut Shared, gpu: usize, version: u32) -> Memory {
     let mut machine = shared.lock();
     machine.reap_all();
     let used = machine.memory_used(gpu);
-    Memory { version, total: GPU_MEMORY, reserved: GPU_MEMORY - usable, free: usable.saturating_sub(used), used }
+    Memory {
+        version,
+        total: GPU_MEMORY,
+        reserved: GPU_MEMORY - usable,
+        free: usable.saturating_sub(used),
+        used,
+    }
 }
 
 /// The total, what is free, and what is used or reserved.
@@ -251,11 +257,20 @@ extern "C" fn nvmlDeviceRegisterEvents(device: Device, kinds: u64, _set: usize) 
 extern "C" fn nvmlEventSetWait_v2(_set: usize, event: Option<&mut Event>, _millis: u32) -> u32 {
     call(|shared| {
         let text = shared.switch("xid").unwrap_or_default();
-        let last = std::mem::replace(&mut *LAST_XID.lock().unwrap_or_else(PoisonError::into_inner), text.clone());
+        let last = std::mem::replace(
+            &mut *LAST_XID.lock().unwrap_or_else(PoisonError::into_inner),
+            text.clone(),
+        );
         match Vec::from_iter(text.split_whitespace().flat_map(str::parse::<u64>))[..] {
-            [gpu, xid] if text != last => {
-                put(event, Event { device: gpu as usize + 1, kind: CRITICAL_XID, xid, instances: [u32::MAX; 2] })
-            }
+            [gpu, xid] if text != last => put(
+                event,
+                Event {
+                    device: gpu as usize + 1,
+                    kind: CRITICAL_XID,
+                    xid,
+                    instances: [u32::MAX; 2],
+                },
+            ),
             _ => Err(TIMEOUT),
         }
     })
@@ -316,9 +331,20 @@ extern "C" fn nvmlDeviceGetProcessUtilization(
         let mut samples: Vec<_> =
             live(&machine, gpu).map(sample).filter(|sample| sample.percent[0] > 0).collect();
         if adds_junk {
-            let (pid, now) = (live(&machine, gpu).next().map_or(1, |(pid, _)| pid), (boot + machine.now) / 1000);
-            let junk = [(pid, now << 4, 90), (pid, 1, 90), (pid, now, 4000), (0, now, 90), (u32::MAX / 3, now, 90)];
-            samples.extend(junk.map(|(pid, timestamp, cores)| Sample { pid, timestamp, percent: [cores, 0, 0, 0] }));
+            let (pid, now) =
+                (live(&machine, gpu).next().map_or(1, |(pid, _)| pid), (boot + machine.now) / 1000);
+            let junk = [
+                (pid, now << 4, 90),
+                (pid, 1, 90),
+                (pid, now, 4000),
+                (0, now, 90),
+                (u32::MAX / 3, now, 90),
+            ];
+            samples.extend(junk.map(|(pid, timestamp, cores)| Sample {
+                pid,
+                timestamp,
+                percent: [cores, 0, 0, 0],
+            }));
         }
         if samples.is_empty() { Err(NOT_FOUND) } else { put_list(samples, list, count) }
     })

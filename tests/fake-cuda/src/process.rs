@@ -122,7 +122,8 @@ pub fn init() -> Outcome {
             return Err(NO_DEVICE);
         }
         crate::instant::IS_ON.store(shared.switch("instant").is_some(), Relaxed);
-        EVENT_COST.store(shared.number("event").unwrap_or(0).try_into().unwrap_or(u16::MAX), Relaxed);
+        EVENT_COST
+            .store(shared.number("event").unwrap_or(0).try_into().unwrap_or(u16::MAX), Relaxed);
         LOCK_FD.store(shared.lock_fd(), Relaxed);
         // SAFETY: the handler makes only calls that are allowed after a fork.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
@@ -199,7 +200,9 @@ pub fn submit_with_host(
     let Point { slot, lane, upto } = point;
     std::thread::spawn(move || {
         wait_for(Point { upto: upto - 1, ..point }, true)?;
-        host(&|| with(|driver| Ok(driver.shared.lock().clients[slot].done[lane] >= upto)).unwrap_or(true));
+        host(&|| {
+            with(|driver| Ok(driver.shared.lock().clients[slot].done[lane] >= upto)).unwrap_or(true)
+        });
         with(|driver| {
             driver.shared.lock().finish(slot, lane, upto);
             Ok(())

@@ -105,7 +105,14 @@ impl Shared {
         unsafe { libc::madvise(machine, size, libc::MADV_RANDOM) };
         let bytes = |name| number(dir, name).unwrap_or(0).min(GPU_MEMORY >> 20) << 20;
         let (usable_memory, context_memory) = (GPU_MEMORY - bytes("reserved"), bytes("context"));
-        Ok(Self { dir: dir.into(), state, alive, machine: machine.cast(), usable_memory, context_memory })
+        Ok(Self {
+            dir: dir.into(),
+            state,
+            alive,
+            machine: machine.cast(),
+            usable_memory,
+            context_memory,
+        })
     }
 
     pub fn lock_fd(&self) -> RawFd {

@@ -54,14 +54,16 @@ pub struct Node {
 }
 
 impl Node {
-    /// Writes out the shim and the test driver, and starts a broker.
+    /// Writes out the shim and the test driver, with its awkward switches on, and starts a broker.
     pub fn start() -> Self {
         let cores = all_cores();
         let dir = TempDir::with_prefix("ration-shim-").unwrap();
         for (name, bytes) in [
             ("libgemini_shim.so", ration_shim_embed::SHIM),
             ("libcuda.so.1", ration_shim_embed::TEST_DRIVER),
+            ("libnvidia-ml.so.1", ration_shim_embed::TEST_DRIVER),
             ("cuda-load", ration_shim_embed::TEST_LOAD),
+            ("gpu-probe", ration_shim_embed::PROBE),
         ] {
             fs::write(dir.path().join(name), bytes).unwrap();
             fs::set_permissions(dir.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
@@ -72,6 +74,7 @@ impl Node {
             .iter()
             .for_each(|(name, bytes)| fs::write(entry_dir.join(name), bytes).unwrap());
         entry::links().for_each(|(name, target)| symlink(target, entry_dir.join(name)).unwrap());
+        fake_cuda::make_awkward(&dir.path().join("gpus")).unwrap();
         let record = Record::open(&dir.path().join("gpus")).unwrap();
         Self {
             broker: Some(Broker::start(BrokerSettings::default()).unwrap()),
@@ -126,6 +129,14 @@ impl Node {
     /// `cuda-load` in a pod.
     pub fn load(&self, pod: &str, arguments: &str) -> Command {
         self.command(pod, self.path("cuda-load"), arguments)
+    }
+
+    /// Runs jobs of `gpu-probe` in a pod, and returns the last one's answer.
+    #[track_caller]
+    pub fn probe(&self, pod: &str, jobs: &[&str]) -> serde_json::Value {
+        let mut probe = Running::start(self.command(pod, self.path("gpu-probe"), "").args(jobs));
+        let first = probe.finish();
+        serde_json::from_str(&(1..jobs.len()).fold(first, |_, _| probe.line())).unwrap()
     }
 
     /// Starts a client that launches until it is dropped, and waits until GPU 0 has run some of its work.

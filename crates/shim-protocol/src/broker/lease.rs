@@ -4,14 +4,18 @@
 //! the measurement: the driver still time-slices, and it is always safe to stop waiting for a holder.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::clock::MS;
+use crate::clock::{MS, SECOND};
 use crate::control::{Lease, Share};
+use crate::news::Depth;
 
 /// The longest wait for a holder's last kernel.
 pub(super) const DRAIN: u64 = 250 * MS;
 /// How often a holder's claims are looked at while others wait, in case it has been stopped.
 pub(super) const RECHECK: u64 = 5 * MS;
+/// Queues stay short for this long after a turn has had to be ended.
+const CROWDED_FOR: u64 = 2 * SECOND;
 
 /// What a pod says about itself, which may be a lie, and its share, which is not.
 #[derive(Clone, Copy)]
@@ -20,6 +24,14 @@ pub(super) struct Bid {
     pub(super) share: Share,
     pub(super) working: bool,
     pub(super) wanting: bool,
+    /// Whether its work in flight will take longer than a turn.
+    pub(super) is_far_ahead: bool,
+}
+
+impl Bid {
+    pub(super) fn is_active(&self) -> bool {
+        self.working || self.wanting
+    }
 }
 
 struct Member {
@@ -41,11 +53,17 @@ pub(super) struct Turns {
     members: BTreeMap<u64, Member>,
     turn: Option<Turn>,
     stepped_at: u64,
+    /// From when until when queues are kept short.
+    crowded: Range<u64>,
 }
 
 impl Turns {
     pub(super) fn lease(&self, pod: u64) -> Lease {
         self.turn.filter(|turn| turn.pod == pod).map_or(Lease::Closed, |turn| turn.lease)
+    }
+
+    pub(super) fn depth(&self) -> Depth {
+        if self.crowded.contains(&self.stepped_at) { Depth::Shared } else { Depth::Deep }
     }
 
     /// Moves on by one step, and returns how soon to step again if no bid changes. The caller publishes the
@@ -54,9 +72,14 @@ impl Turns {
         self.accrue(now, length, bids);
         let holder =
             self.turn.and_then(|turn| Some((turn, *bids.iter().find(|bid| bid.pod == turn.pod)?)));
-        let rival = self.first(
-            bids.iter().filter(|bid| bid.wanting && holder.is_none_or(|(_, h)| h.pod != bid.pod)),
-        );
+        // A pod that works without the lease takes it only from one that has no use for it.
+        let is_rival = |bid: &&Bid| match holder {
+            Some((_, own)) => {
+                own.pod != bid.pod && (bid.wanting || bid.working && !own.is_active())
+            }
+            None => bid.is_active(),
+        };
+        let rival = self.first(bids.iter().filter(is_rival));
         let Some((mut turn, bid)) = holder else {
             self.turn = rival.map(|pod| Turn { pod, since: now, lease: Lease::Standing });
             return rival.map(|_| 0);
@@ -66,12 +89,14 @@ impl Turns {
         }
         let Some(rival) = rival else {
             self.turn = Some(Turn { lease: Lease::Standing, ..turn });
-            return None;
+            return self.crowded.end.checked_sub(now).filter(|&left| left > 0);
         };
         let age = now.saturating_sub(turn.since);
         let next = if turn.lease == Lease::Closed {
             let overdue = age >= length + DRAIN || (age >= length && !self.has_credit(turn.pod));
-            if !bid.working || overdue {
+            // What was queued before queues were short is time-sliced, not waited for.
+            let is_deep = bid.is_far_ahead && now < self.crowded.start + Depth::Deep.nanos();
+            if !bid.working || overdue || is_deep {
                 turn = Turn { pod: rival, since: now, lease: Lease::Contended };
                 0
             } else {
@@ -79,14 +104,17 @@ impl Turns {
             }
         } else {
             let outranks = self.has_credit(turn.pod) && !self.has_credit(rival);
-            let active = bid.working || bid.wanting;
-            if active && (age < length || outranks) {
+            if bid.is_active() && (age < length || outranks) {
                 turn.lease = Lease::Contended;
                 length
                     .checked_sub(age)
                     .filter(|&left| left > 0)
                     .map_or(RECHECK, |left| left.min(RECHECK))
             } else {
+                if bid.working {
+                    let since = if self.crowded.contains(&now) { self.crowded.start } else { now };
+                    self.crowded = since..now + CROWDED_FOR;
+                }
                 // The wait for the drain starts now, however long the lease has stood.
                 turn = Turn {
                     since: turn.since.max(now.saturating_sub(length)),
@@ -136,7 +164,7 @@ mod tests {
     const LENGTH: u64 = 20 * MS;
 
     fn bid(pod: u64, share: f64, working: bool, wanting: bool) -> Bid {
-        Bid { pod, share: Share::from_fraction(share), working, wanting }
+        Bid { pod, share: Share::from_fraction(share), working, wanting, is_far_ahead: false }
     }
 
     /// For how many of `millis` each of pods 0 to 2 may launch.
@@ -162,6 +190,27 @@ mod tests {
         assert_eq!(turns.step(MS, LENGTH, &[bid(0, 0.1, false, true)]), Some(0));
         assert_eq!(turns.step(MS, LENGTH, &[bid(0, 0.1, false, false)]), None);
         assert_eq!(turns.lease(0), Lease::Standing);
+    }
+
+    /// The leases of pods 0 and 1 after a step with these bids, and the depth.
+    fn after(turns: &mut Turns, ms: u64, bids: [Bid; 2]) -> ([Lease; 2], Depth) {
+        while turns.step(ms * MS, LENGTH, &bids) == Some(0) {}
+        ([0, 1].map(|pod| turns.lease(pod)), turns.depth())
+    }
+
+    #[test]
+    fn queues_are_short_only_while_pods_wait_for_each_other_and_a_deep_one_is_not_waited_for() {
+        use Lease::{Closed, Standing};
+        let (turns, deep) =
+            (&mut Turns::default(), Bid { is_far_ahead: true, ..bid(0, 1.0, true, false) });
+        let [idle, works, wants] =
+            [(false, false), (true, false), (false, true)].map(|(a, b)| bid(1, 1.0, a, b));
+        assert_eq!(after(turns, 1000, [deep, idle]), ([Standing, Closed], Depth::Deep));
+        assert_eq!(after(turns, 1100, [deep, works]), ([Standing, Closed], Depth::Deep));
+        assert_eq!(after(turns, 1200, [deep, wants]), ([Closed, Standing], Depth::Shared));
+        assert_eq!(after(turns, 1700, [deep, idle]), ([Standing, Closed], Depth::Shared));
+        assert_eq!(after(turns, 1800, [deep, wants]), ([Closed, Closed], Depth::Shared));
+        assert_eq!(after(turns, 3900, [deep, idle]), ([Standing, Closed], Depth::Deep));
     }
 
     #[test]

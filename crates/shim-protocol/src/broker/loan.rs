@@ -6,6 +6,7 @@
 use super::lease::{Bid, DRAIN, RECHECK, Turns};
 use crate::clock::{MS, US};
 use crate::control::Lease;
+use crate::news::Depth;
 
 /// A shorter gap in a payer's work is more likely inside a request than between two.
 const LEAST_QUIET: u64 = 1500 * US;
@@ -17,17 +18,23 @@ const HALF_LIFE: u64 = 1000 * MS;
 pub(super) struct Bids {
     pub(super) payers: Vec<Bid>,
     pub(super) borrowers: Vec<Bid>,
-    /// Whether a pod that pays and takes no turns has work there, if there is such a pod.
-    pub(super) unruled: Option<bool>,
+    /// Those that take no turns, each with whether it borrows.
+    pub(super) unruled: Vec<(Bid, bool)>,
+}
+
+impl Bids {
+    fn all(&self) -> impl Iterator<Item = &Bid> {
+        self.payers.iter().chain(&self.borrowers).chain(self.unruled.iter().map(|(bid, _)| bid))
+    }
 }
 
 /// What one pod is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Orders {
     pub(super) lease: Lease,
-    /// Whether it must keep its queue short, so that a payer finds little in its way.
-    pub(super) borrows: bool,
-    pub(super) is_beside_borrower: bool,
+    pub(super) depth: Depth,
+    /// How many other pods have work on the GPU.
+    pub(super) others: usize,
 }
 
 #[derive(Default)]
@@ -43,25 +50,18 @@ pub(super) struct Gpu {
     drain: (u64, u64),
     /// Since when there have been payers. Until then, borrowers kept long queues.
     payers_since: Option<u64>,
-    /// Whether any borrower has work on the GPU, and whether any has or wants to have.
-    borrowed: [bool; 2],
-}
-
-fn is_active(bid: &Bid) -> bool {
-    bid.working || bid.wanting
 }
 
 impl Gpu {
     /// As [`Turns::step`].
     pub(super) fn step(&mut self, now: u64, length: u64, bids: &Bids) -> Option<u64> {
         let Bids { payers, borrowers, unruled } = bids;
-        let is_busy = payers.iter().any(is_active) || *unruled == Some(true);
+        let mut paying = payers.iter().chain(unruled.iter().filter(|it| !it.1).map(|it| &it.0));
+        let (has_payers, is_busy) = (paying.clone().count() > 0, paying.any(Bid::is_active));
         self.busy = (if is_busy || self.busy.1 { now } else { self.busy.0 }, is_busy);
-        let has_payers = !payers.is_empty() || unruled.is_some();
         self.payers_since = has_payers.then(|| self.payers_since.unwrap_or(now));
         let (working, active) =
-            (borrowers.iter().any(|it| it.working), borrowers.iter().any(is_active));
-        self.borrowed = [working, active];
+            (borrowers.iter().any(|it| it.working), borrowers.iter().any(Bid::is_active));
 
         if let Some(since) = self.recalled_at.take_if(|_| !working) {
             self.drain = (now.saturating_sub(since).min(DRAIN), now);
@@ -69,7 +69,7 @@ impl Gpu {
         let halvings = (now.saturating_sub(self.drain.1) / HALF_LIFE).min(63);
         let quiet_from = self.busy.0 + (self.drain.0 >> halvings).max(LEAST_QUIET);
         let was_lent = std::mem::replace(&mut self.is_lent, !is_busy && now >= quiet_from);
-        let was_careful = self.payers_since.is_some_and(|since| now >= since + DRAIN);
+        let was_careful = self.payers_since.is_some_and(|since| now >= since + Depth::Deep.nanos());
         if was_lent && !self.is_lent && working && was_careful {
             self.recalled_at = Some(now);
         }
@@ -79,24 +79,33 @@ impl Gpu {
             true => self.borrowers.step(now, length, borrowers),
             false => (active && !is_busy).then(|| quiet_from - now),
         };
-        // A payer may be stopped, or have a shim that does not say when it starts.
-        let watch = (active && has_payers).then_some(RECHECK);
+        // A pod may be stopped, or have a shim that does not say when it starts.
+        let overlaps = bids.all().filter(|bid| bid.working).count() > 1;
+        let watch = (active && has_payers || overlaps).then_some(RECHECK);
         [for_payers, for_borrowers, watch].into_iter().flatten().min()
     }
 
-    pub(super) fn orders(&self, pod: u64, borrows: bool) -> Orders {
-        let [working, active] = self.borrowed;
-        let lease = match (borrows, self.payers.lease(pod)) {
-            (true, _) if self.is_lent => self.borrowers.lease(pod),
-            (true, _) => Lease::Closed,
-            (false, Lease::Standing) if active => Lease::Contended,
-            (false, lease) => lease,
+    /// For one of the pods in the last step's bids.
+    pub(super) fn orders(&self, pod: u64, bids: &Bids) -> Orders {
+        let is_among = |bids: &[Bid]| bids.iter().any(|bid| bid.pod == pod);
+        // A payer that has just been given the lease does not say when it starts.
+        let works =
+            |bid: &&Bid| bid.working || bid.wanting && self.payers.lease(bid.pod) != Lease::Closed;
+        let others = bids.all().filter(works).filter(|bid| bid.pod != pod).count();
+        let (lease, depth) = if is_among(&bids.borrowers) {
+            let lease = if self.is_lent { self.borrowers.lease(pod) } else { Lease::Closed };
+            (lease, self.payers_since.map_or(self.borrowers.depth(), |_| Depth::Lent))
+        } else if !is_among(&bids.payers) {
+            (if bids.all().count() > 1 { Lease::Contended } else { Lease::Standing }, Depth::Deep)
+        } else if self.payers.lease(pod) == Lease::Standing
+            && bids.borrowers.iter().any(Bid::is_active)
+        {
+            (Lease::Contended, self.payers.depth())
+        } else {
+            (self.payers.lease(pod), self.payers.depth())
         };
-        Orders {
-            lease,
-            borrows: borrows && self.payers_since.is_some(),
-            is_beside_borrower: !borrows && working,
-        }
+        let is_watched = lease == Lease::Standing && others > 0;
+        Orders { lease: if is_watched { Lease::Contended } else { lease }, depth, others }
     }
 }
 
@@ -107,16 +116,20 @@ mod tests {
     use crate::control::Share;
 
     fn bid(pod: u64, working: bool, wanting: bool) -> Bid {
-        Bid { pod, share: Share::WHOLE, working, wanting }
+        Bid { pod, share: Share::WHOLE, working, wanting, is_far_ahead: false }
     }
 
-    /// The leases of a payer and a borrower after a step with these claims.
-    fn step(gpu: &mut Gpu, ms: u64, payer: [bool; 2], borrower: [bool; 2]) -> [Lease; 2] {
+    /// The orders of a payer and a borrower after a step with these claims.
+    fn orders(gpu: &mut Gpu, ms: u64, payer: [bool; 2], borrower: [bool; 2]) -> [Orders; 2] {
         let payers = vec![bid(0, payer[0], payer[1])];
         let bids =
-            Bids { payers, borrowers: vec![bid(1, borrower[0], borrower[1])], unruled: None };
+            Bids { payers, borrowers: vec![bid(1, borrower[0], borrower[1])], unruled: Vec::new() };
         while gpu.step(ms * MS, 20 * MS, &bids) == Some(0) {}
-        [gpu.orders(0, false).lease, gpu.orders(1, true).lease]
+        [0, 1].map(|pod| gpu.orders(pod, &bids))
+    }
+
+    fn step(gpu: &mut Gpu, ms: u64, payer: [bool; 2], borrower: [bool; 2]) -> [Lease; 2] {
+        orders(gpu, ms, payer, borrower).map(|orders| orders.lease)
     }
 
     const IDLE: [bool; 2] = [false, false];
@@ -128,9 +141,10 @@ mod tests {
         let gpu = &mut Gpu::default();
         assert_eq!(step(gpu, 100, IDLE, WANTS), [Lease::Closed, Lease::Standing]);
         assert_eq!(step(gpu, 101, WANTS, WORKS), [Lease::Contended, Lease::Closed]);
-        assert!(gpu.orders(0, false).is_beside_borrower && gpu.orders(1, true).borrows);
+        let [payer, borrower] = orders(gpu, 101, WANTS, WORKS);
+        assert_eq!((payer.others, borrower.depth), (1, Depth::Lent));
         assert_eq!(step(gpu, 102, WORKS, WANTS), [Lease::Contended, Lease::Closed]);
-        assert!(!gpu.orders(0, false).is_beside_borrower);
+        assert_eq!(orders(gpu, 102, WORKS, WANTS)[0].others, 0);
         assert_eq!(step(gpu, 110, IDLE, WANTS)[1], Lease::Closed);
         assert_eq!(step(gpu, 111, IDLE, WANTS)[1], Lease::Closed);
         assert_eq!(step(gpu, 112, IDLE, WANTS), [Lease::Contended, Lease::Standing]);
@@ -168,7 +182,7 @@ mod tests {
         let bids = Bids { borrowers, ..Bids::default() };
         assert_eq!(gpu.step(100 * MS, 20 * MS, &bids), Some(0));
         assert_eq!(gpu.step(100 * MS, 20 * MS, &bids), None);
-        let free = Orders { lease: Lease::Standing, borrows: false, is_beside_borrower: false };
-        assert_eq!(gpu.orders(1, true), free);
+        let free = Orders { lease: Lease::Standing, depth: Depth::Deep, others: 0 };
+        assert_eq!(gpu.orders(1, &bids), free);
     }
 }

@@ -12,13 +12,14 @@ mod pod;
 mod server;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use crate::control::{RELEASED, Share};
+use crate::control::{MEASURES, RELEASED, Share};
 use crate::{Uuid, clock};
 use pod::Pod;
 use worker::{Mailbox, Worker};
@@ -102,7 +103,7 @@ impl Broker {
     /// Serves a pod, taking its directory over from any earlier agent. The first heartbeat is due in 1 s.
     ///
     /// A pod costs four descriptors, one more for each of up to [`MAX_PROCESSES`](crate::MAX_PROCESSES)
-    /// connections, and at most 620 KiB of shared memory.
+    /// connections, and at most 650 KiB of shared memory.
     pub fn add_pod(&self, settings: PodSettings) -> io::Result<PodChannel> {
         let located = |error: io::Error| {
             io::Error::new(
@@ -165,6 +166,17 @@ impl PodChannel {
     /// Changes the memory cap on a GPU that the pod may use. What it holds beyond that stays.
     pub fn set_memory_cap(&self, uuid: &str, cap: Option<u64>) {
         Uuid::parse(uuid).into_iter().for_each(|uuid| self.pod.set_memory_cap(uuid, cap));
+    }
+
+    /// Says whether [`Self::set_measured`] will be called, so that a shim may wait for it.
+    pub fn set_measures(&self, measures: bool) {
+        self.pod.control.set_flag(MEASURES, measures);
+    }
+
+    /// Tells each process how many bytes NVML saw it hold on a GPU, when asked at a [`clock::now`]. What its shim
+    /// has not counted of that is its contexts and code.
+    pub fn set_measured(&self, uuid: &str, at: u64, by_pid: &BTreeMap<u32, u64>) {
+        Uuid::parse(uuid).into_iter().for_each(|uuid| self.pod.set_measured(uuid, at, by_pid));
     }
 
     /// Replaces [`PodSettings::limit`] for the GPUs that the pod has not opened yet.

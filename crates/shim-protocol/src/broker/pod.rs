@@ -208,6 +208,13 @@ impl Pod {
         lock(&self.state).slots.values().flatten().copied().collect()
     }
 
+    pub(super) fn set_measured(&self, uuid: Uuid, at: u64, by_pid: &BTreeMap<u32, u64>) {
+        let state = lock(&self.state);
+        let of = |pid: &Option<u32>| pid.and_then(|pid| by_pid.get(&pid)).map_or(0, |bytes| *bytes);
+        let by_slot = state.slots.iter().map(|(slot, pid)| (*slot, of(pid)));
+        self.control.news(uuid).into_iter().for_each(|news| news.set_memory(at, by_slot.clone()));
+    }
+
     /// Saves the terms if they have changed.
     pub(super) fn save_terms(&self) -> io::Result<()> {
         if let Some((directory, saved)) = &mut *lock(&self.directory) {

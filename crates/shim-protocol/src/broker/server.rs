@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::lease::Bid;
-use super::loan::{Bids, Gpu, Orders};
+use super::loan::{Bids, Gpu};
 use super::pod::Pod;
 use super::worker::{Allowance, Inbox};
-use crate::clock::{self, SECOND};
-use crate::control::{BESIDE_BORROWER, BORROWS, Lease};
+use crate::clock::{self, MS, SECOND};
+use crate::control::Lease;
 use crate::message::{self, Reply};
 use crate::usage::CLAIM_LIFE;
 use crate::{Uuid, VERSION, socket};
@@ -22,6 +22,10 @@ use crate::{Uuid, VERSION, socket};
 const HELLO_WITHIN: u64 = 5 * SECOND;
 /// 5,000 messages a second.
 const MESSAGES_PER_WINDOW: u32 = 100;
+/// A pod takes turns again once only one of its GPUs has had work for this long.
+const SPANS_GPUS_FOR: u64 = SECOND;
+/// A little less than the most that a forecast can say.
+const FAR_AHEAD: u64 = 30 * MS;
 
 /// Holds one of its pod's slots.
 pub(super) struct Connection {
@@ -93,51 +97,54 @@ struct Tenant {
     allowance: Allowance,
     /// Each with its row in the usage page.
     gpus: Vec<(Uuid, usize)>,
-    /// Whether its last bid was a borrower's.
-    borrows: bool,
+    /// When it last had or wanted work on each.
+    active_at: BTreeMap<Uuid, u64>,
 }
 
 impl Tenant {
-    /// Kernels on several GPUs may wait for each other, so such a pod could hold one lease while it is stuck
-    /// behind another. It takes no turns, and its bucket alone limits it.
-    fn takes_turns(&self) -> bool {
-        self.gpus.len() == 1
-    }
-
     fn bid(&mut self, all: &mut BTreeMap<Uuid, Bids>) {
         let now = clock::now();
         let fresh = |claim: &AtomicU64| now.abs_diff(claim.load(SeqCst)) < CLAIM_LIFE;
+        let mut own = Vec::new();
         for &(uuid, row) in self.gpus.iter().filter(|_| !self.connections.is_empty()) {
             let Some((share, borrows)) = self.pod.standing(uuid) else { continue };
-            let mut processes =
-                self.connections.iter().map(|c| &self.pod.usage.accounts[row].processes[c.slot]);
+            let account = &self.pod.usage.accounts[row];
+            let mut processes = self.connections.iter().map(|it| &account.processes[it.slot]);
             // A process that stops wanting has first started working, so this order misses neither.
             let wanting = processes.clone().any(|process| fresh(&process.wanting_at));
             let working = processes.any(|process| fresh(&process.working_at));
-            let (bid, bids) =
-                (Bid { pod: self.id, share, working, wanting }, all.entry(uuid).or_default());
-            self.borrows = borrows;
-            match (self.takes_turns(), borrows) {
+            let is_far_ahead = account.forecast().busy_for >= FAR_AHEAD;
+            let bid = Bid { pod: self.id, share, working, wanting, is_far_ahead };
+            self.active_at.extend(bid.is_active().then_some((uuid, now)));
+            own.push((uuid, bid, borrows));
+        }
+        // Kernels on several GPUs may wait for each other, so such a pod could hold one lease while it is stuck
+        // behind another. It takes no turns, and its bucket alone limits it.
+        let takes_turns =
+            self.active_at.values().filter(|at| now < **at + SPANS_GPUS_FOR).count() <= 1;
+        for (uuid, bid, borrows) in own {
+            let bids = all.entry(uuid).or_default();
+            match (takes_turns, borrows) {
                 (true, true) => bids.borrowers.push(bid),
                 (true, false) => bids.payers.push(bid),
-                (false, false) => bids.unruled = bids.unruled.max(Some(working)),
-                (false, true) => {}
+                (false, _) => bids.unruled.push((bid, borrows)),
             }
         }
     }
 
-    fn publish(&self, gpus: &BTreeMap<Uuid, Gpu>) {
-        let plain = |lease| Orders { lease, borrows: false, is_beside_borrower: false };
+    fn publish(&self, gpus: &BTreeMap<Uuid, Gpu>, bids: &BTreeMap<Uuid, Bids>, now: u64) {
+        let control = &self.pod.control;
         for (uuid, _) in &self.gpus {
-            let orders = match gpus.get(uuid) {
-                _ if !self.takes_turns() => plain(Lease::Standing),
-                Some(gpu) => gpu.orders(self.id, self.borrows),
-                None => plain(Lease::Closed),
+            let Some((terms, news)) = control.row(*uuid).zip(control.news(*uuid)) else { continue };
+            let Some((gpu, bids)) =
+                gpus.get(uuid).zip(bids.get(uuid)).filter(|_| !self.connections.is_empty())
+            else {
+                terms.set_lease(Lease::Closed);
+                continue;
             };
-            let control = &self.pod.control;
-            control.set_flag(BORROWS, orders.borrows);
-            control.set_flag(BESIDE_BORROWER, orders.is_beside_borrower);
-            if control.row(*uuid).is_some_and(|terms| terms.set_lease(orders.lease)) {
+            let orders = gpu.orders(self.id, bids);
+            news.set_others(orders.others, now);
+            if news.set_depth(orders.depth) | terms.set_lease(orders.lease) {
                 control.announce();
             }
         }
@@ -154,7 +161,7 @@ fn grant(tenants: &mut [Tenant], gpus: &mut BTreeMap<Uuid, Gpu>, length: u64) ->
         .iter()
         .filter_map(|(uuid, bids)| gpus.entry(*uuid).or_default().step(now, length, bids))
         .min();
-    tenants.iter().for_each(|tenant| tenant.publish(gpus));
+    tenants.iter().for_each(|tenant| tenant.publish(gpus, &bids, now));
     next
 }
 
@@ -179,7 +186,7 @@ pub(super) fn run(inbox: &Inbox<Connection>, length: u64) {
                     connections: vec![connection],
                     allowance,
                     gpus: Vec::new(),
-                    borrows: false,
+                    active_at: BTreeMap::new(),
                 });
             }
         }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_load::{Handle, Kernel, Outcome, call, check, cpu_time, cu, export, lookup};
+use gpu_probe::{Handle, Kernel, Outcome, call, check, cpu_time, cu, export, lookup};
 use options::{Form, Mode, Options};
 
 /// A graph splits the kernel's length between this many nodes.
@@ -41,7 +41,7 @@ fn launcher(options: &Options) -> Outcome<Launcher> {
         }
         Form::Graph => {
             let graph = kernel.capture(
-                cuda_load::stream()?,
+                gpu_probe::stream()?,
                 GRAPH_NODES,
                 nanos / u64::from(GRAPH_NODES),
             )?;
@@ -60,9 +60,9 @@ fn launcher(options: &Options) -> Outcome<Launcher> {
 
 /// Launches on a device while `more` says so of the count so far, which it returns.
 fn drive(options: &Options, device: i32, more: &(dyn Fn(u64) -> bool + Sync)) -> Outcome<u64> {
-    cuda_load::open(device)?;
+    gpu_probe::open(device)?;
     let launch = launcher(options)?;
-    let streams = (0..options.streams).map(|_| cuda_load::stream()).collect::<Outcome<Vec<_>>>()?;
+    let streams = (0..options.streams).map(|_| gpu_probe::stream()).collect::<Outcome<Vec<_>>>()?;
     let (mut count, mut began) = (0u64, Instant::now());
     for &stream in streams.iter().cycle() {
         if !more(count) {
@@ -118,24 +118,14 @@ fn burn(options: &Options) {
 /// Opens a device and allocates on it. Returns the start of its JSON object.
 fn prepare(options: &Options, device: i32) -> Outcome<String> {
     if !options.spin {
-        cuda_load::sleep_on_sync(device)?;
+        gpu_probe::sleep_on_sync(device)?;
     }
-    cuda_load::open(device)?;
-    let (mut uuid, mut pointer) = ([0u8; 16], 0u64);
-    cu!(cuDeviceGetUuid_v2(&raw mut uuid, device));
-    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    let uuid = format!(
-        "GPU-{}-{}-{}-{}-{}",
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..]
-    );
+    gpu_probe::open(device)?;
+    let (uuid, mut pointer) = (gpu_probe::uuid(device)?, 0u64);
     let bytes = u64::from(options.alloc_mib) << 20;
     let status =
         if bytes == 0 { 0 } else { call!(export("cuMemAlloc_v2")?, &raw mut pointer, bytes) };
-    let (free, total) = cuda_load::memory_info()?;
+    let (free, total) = gpu_probe::memory_info()?;
     Ok(format!(
         r#"{{"device":{device},"uuid":"{uuid}","alloc_status":{status},"memory_free":{free},"memory_total":{total}"#
     ))
@@ -172,7 +162,7 @@ fn run(options: &Options) -> Outcome {
     }
     let times = devices
         .iter()
-        .map(|&device| Ok(cuda_load::true_time(device)?.as_secs_f64()))
+        .map(|&device| Ok(gpu_probe::true_time(device)?.as_secs_f64()))
         .collect::<Outcome<Vec<_>>>()?;
     let (wall, cpu) = (
         start.elapsed().as_secs_f64().max(1e-9),

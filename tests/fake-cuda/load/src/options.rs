@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use cuda_load::Outcome;
+use gpu_probe::Outcome;
 
 pub const USAGE: &str = "\
 Puts load on Ration's simulated CUDA driver, and prints the result as one line of JSON.

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use super::status::*;
 use super::{Out, put};
 use crate::machine::LANES;
-use crate::process::{
-    self, CURRENT, Context, Driver, Handle, Outcome, PUSHED, Point, with,
-};
+use crate::process::{self, CURRENT, Context, Driver, Handle, Outcome, PUSHED, Point, with};
 use crate::{GPU_NAME, gpu_uuid_bytes, instant, write_text};
 
 pub const BLOCKING_SYNC: u32 = 4;

@@ -44,7 +44,12 @@ fn event_time(driver: &mut Driver, event: Handle) -> Outcome<Option<u64>> {
 }
 
 /// Returns a place to wait for if the stream is full.
-fn record(driver: &mut Driver, handle: Handle, stream: Handle, cost: u16) -> Outcome<Option<Point>> {
+fn record(
+    driver: &mut Driver,
+    handle: Handle,
+    stream: Handle,
+    cost: u16,
+) -> Outcome<Option<Point>> {
     let stream = driver.usable_stream(stream)?;
     let context = driver.objects.streams[&stream].context;
     let index = driver

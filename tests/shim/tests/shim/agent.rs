@@ -70,6 +70,8 @@ fn a_released_pod_has_no_limit_until_it_is_added_again() {
     near("share once released", settled_share(&node, &client), 1.0, 0.03);
     let pod = node.pod("a", 0.4);
     eventually("it attaches", || pod.attached_pids() == [client.pid()]);
+    // What it queued with no limit runs first, and what it has queued behind that is repaid.
+    sleep(ms(800));
     near("share once added", settled_share(&node, &client), 0.4, 0.03);
 }
 

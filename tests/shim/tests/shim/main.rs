@@ -7,6 +7,7 @@ mod hostile;
 mod loading;
 mod nvidia;
 mod nvml;
+mod pace;
 mod programs;
 mod shares;
 

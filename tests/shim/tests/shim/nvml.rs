@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use fake_cuda::{GPU_MEMORY, gpu_uuid};
+use fake_cuda::{CONTEXT_MEMORY, GPU_MEMORY, RESERVED_MEMORY, gpu_uuid};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use ration_shim_tests::{Node, eventually, json, ms};
@@ -42,7 +42,7 @@ fn nvml_reports_the_true_record() {
         return inspect(pid.parse().unwrap());
     }
     let node = Node::start();
-    fs::copy(node.path("libcuda.so.1"), node.path("libnvidia-ml.so.1")).unwrap();
+    fs::remove_file(node.path("gpus/junk")).unwrap();
     let _pod = node.pod("a", 0.4);
     let client = node.saturate("a", "--alloc-mib 3");
     std::thread::sleep(ms(1500));
@@ -68,7 +68,10 @@ fn inspect(pid: u32) {
     );
     assert!(busy.name().unwrap().contains("simulated"));
     let memory = busy.memory_info().unwrap();
-    assert_eq!((memory.total, memory.used), (GPU_MEMORY, 3 << 20));
+    assert_eq!(
+        (memory.total, memory.reserved, memory.used),
+        (GPU_MEMORY, RESERVED_MEMORY, CONTEXT_MEMORY + (3 << 20))
+    );
     assert_eq!(
         busy.running_compute_processes()
             .unwrap()

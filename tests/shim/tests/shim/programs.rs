@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::thread::sleep;
 
-use fake_cuda::{GPU_MEMORY, gpu_uuid};
+use fake_cuda::{GPU_MEMORY, RESERVED_MEMORY, gpu_uuid};
 use ration_shim_protocol::{Gpus, PodChannel, PodSettings};
 use ration_shim_tests::{Node, Running, eventually, json, ms, output, reading};
 
@@ -163,7 +163,7 @@ fn a_pod_with_a_list_of_gpus_gets_those_and_their_caps() {
     let result = json(&mut node.load("a", "info --devices 1,2"));
     assert_eq!(
         [0, 1].map(|n| result["devices"][n]["memory_total"].as_u64()),
-        [Some(MIB), Some(GPU_MEMORY)]
+        [Some(MIB), Some(GPU_MEMORY - RESERVED_MEMORY)]
     );
     let refused = node.load("a", "info --devices 0").output().unwrap();
     assert!(String::from_utf8_lossy(&refused.stderr).contains("CUDA error 800"), "{refused:?}");
@@ -205,6 +205,8 @@ fn others_go_on_when_a_process_is_killed_or_stopped() {
 fn two_hundred_processes_attach_together() {
     let node = Node::start();
     let pod = node.pod("a", 0.5);
+    // So many contexts would not fit.
+    std::fs::remove_file(node.path("gpus/context")).unwrap();
     let start = std::time::Instant::now();
     let clients: Vec<_> = (0..200)
         .map(|_| Running::start(&mut node.load("a", "info --devices 0 --alloc-mib 1 --seconds 60")))
@@ -217,4 +219,49 @@ fn two_hundred_processes_attach_together() {
     eventually("all are written off", || {
         pod.attached_pids().is_empty() && reading(&pod, 0).memory_bytes == 0
     });
+}
+
+#[test]
+fn launches_behind_a_wait_that_their_own_thread_lifts_are_not_held_for_ever() {
+    for (limit, job) in [
+        (1.0, "wait-value 20"),
+        (0.3, "wait-value 20"),
+        (0.3, "host-function 20"),
+        (1.0, "host-function 600"),
+    ] {
+        let node = Node::start();
+        let pod = node.pod("a", limit);
+        // With kernels that are new, and then with known ones.
+        println!("{job} at {limit}: {}", node.probe("a", &[job, job]));
+        billed_truly(&node, &pod, 0.03);
+    }
+}
+
+#[test]
+fn autotuners_pick_the_fastest_kernel_under_a_limit_and_keep_to_it() {
+    for job in ["tune 60", "tune-spinning 60"] {
+        let node = Node::start();
+        let pod = node.pod("a", 0.3);
+        let found = node.probe("a", &[job]);
+        println!("{job}: {found}");
+        // A host that stops the thread between two calls spoils a timing, with or without the shim.
+        assert!(found["wrong"].as_u64() <= Some(2) && found["ran_out"] == 0, "{job}: {found}");
+        assert!(found["share"].as_f64() < Some(0.32) && reading(&pod, 0).throttled > ms(500));
+    }
+}
+
+#[test]
+fn nvml_shows_the_cap_and_the_pods_use_and_a_child_forked_after_that_is_limited() {
+    let node = Node::start();
+    let _pod = capped(&node);
+    let mut holder =
+        Running::start(&mut node.load("a", "info --devices 0 --alloc-mib 40 --seconds 60"));
+    holder.line();
+    let share = json(&mut node.command("a", CLIENT, &format!("nvml-then-fork {}", gpu_uuid(0))));
+    near("the child's share", share.as_f64().unwrap(), 0.5, 0.05);
+
+    let found = node.probe("a", &["fill"]);
+    let told = serde_json::json!({"free": 24 * MIB, "total": 64 * MIB});
+    assert_eq!(found["nvml"], serde_json::json!([told, told]));
+    assert_eq!([&found["free"], &found["total"]], [24 * MIB, 64 * MIB]);
 }

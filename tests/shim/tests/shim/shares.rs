@@ -1,13 +1,14 @@
 //! Pods get their limits, and are billed what they got.
 
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Instant;
 
 use fake_cuda::{Steal, gpu_uuid};
-use ration_shim_protocol::PodChannel;
-use ration_shim_tests::{Node, Running, eventually, json, ms, reading};
+use ration_shim_protocol::{Broker, BrokerSettings, PodChannel};
+use ration_shim_tests::{Node, Running, eventually, json, ms, output, reading};
 
-use crate::near;
+use crate::{CLIENT, near};
 
 const TOLERANCE: f64 = 0.02;
 
@@ -111,6 +112,7 @@ fn long_kernels_take_nothing_from_a_pod_of_short_ones() {
 fn the_share_holds_from_10_us_to_100_ms() {
     alone(0.3, "--kernel-us 10", 2500);
     alone(0.3, "--kernel-us 100", 2000);
+    alone(0.9, "--kernel-us 200", 2000);
     alone(0.3, "--kernel-us 10000", 2500);
     alone(0.5, "--kernel-us 100000", 6000);
 }
@@ -130,6 +132,7 @@ fn a_client_that_waits_for_each_kernel_is_limited() {
 #[test]
 fn overlapping_streams_are_billed_once() {
     alone(0.4, "--streams 4", 2500);
+    alone(0.4, "--streams 4 --kernel-us 200", 2000);
 }
 
 #[test]
@@ -139,6 +142,9 @@ fn a_pods_processes_share_one_limit() {
     let clients = ["--kernel-us 5000", "--kernel-us 3000", "--kernel-us 300"]
         .map(|each| node.saturate("a", each));
     check(&node, "three processes", 3000, &[(&pod, &clients.each_ref(), 0.5)]);
+    drop(clients);
+    let clients = [(); 2].map(|()| node.saturate("a", "--kernel-us 30"));
+    check(&node, "two of short kernels", 2000, &[(&pod, &clients.each_ref(), 0.5)]);
 }
 
 #[test]
@@ -211,21 +217,21 @@ fn a_throttled_thread_sleeps() {
 }
 
 #[test]
-fn a_cut_and_a_raise_act_within_100_ms() {
+fn a_raise_acts_within_100_ms_and_so_does_a_cut_once_its_queue_is_repaid() {
     let node = Node::start();
-    let pod = node.pod("a", 0.9);
+    let pod = node.pod("a", 0.7);
     let client = node.saturate("a", "");
     let mut shares = [Vec::new(), Vec::new()];
     for _ in 0..3 {
-        for (shares, limit) in shares.iter_mut().zip([0.1, 0.9]) {
+        for (shares, limit) in shares.iter_mut().zip([0.1, 0.7]) {
             pod.set_limit(&gpu_uuid(0), limit, 0.5);
-            sleep(ms(100));
+            sleep(ms(if limit < 0.5 { 500 } else { 100 }));
             shares.push(node.shares([&client], 200)[0]);
         }
     }
     shares.iter_mut().for_each(|shares| shares.sort_by(f64::total_cmp));
     near("median share after a cut", shares[0][1], 0.1, 0.03);
-    near("median share after a raise", shares[1][1], 0.9, 0.07);
+    near("median share after a raise", shares[1][1], 0.7, 0.07);
 }
 
 #[test]
@@ -264,4 +270,78 @@ fn a_pod_that_stops_using_the_gpu_is_charged_nothing_more() {
     check(&node, "the other pod", 1500, &[(&busy, &[&hog], 0.6)]);
     assert_eq!(reading(&quiet, 0), before);
     assert_eq!(quiet.attached_pids(), [sleeper.pid()]);
+}
+
+#[test]
+fn a_pod_with_two_gpus_and_its_neighbour_get_their_limits() {
+    for (busy_on, kernel_us) in [("0", 1000), ("0,1", 1000), ("0,1", 100), ("0,1", 5000)] {
+        let node = Node::start();
+        let pods = [node.pod("a", 0.5), node.pod("b", 0.5)];
+        let mut opener = Running::start(&mut node.load("a", "info --devices 1 --seconds 60"));
+        opener.line();
+        let kernels = format!("--kernel-us {kernel_us}");
+        let clients = [
+            node.saturate("a", &format!("{kernels} --devices {busy_on}")),
+            node.saturate("b", &kernels),
+        ];
+        let both: [(_, &[_], _); 2] =
+            [(&pods[0], &[&clients[0]], 0.5), (&pods[1], &[&clients[1]], 0.5)];
+        check(&node, &format!("busy on {busy_on} {kernels}"), 2500, &both);
+    }
+}
+
+fn limited(node: &Node, command: &mut Command, what: &str, millis: u64) {
+    let pod = node.pod("a", 0.3);
+    let client = Running::start(command);
+    eventually("the client runs", || !node.true_time(&client).is_zero());
+    check(node, what, millis, &[(&pod, &[&client], 0.3)]);
+}
+
+#[test]
+fn a_client_that_only_copies_keeps_to_its_limit_and_host_copies_are_free() {
+    let node = Node::start();
+    for form in ["async", "per-thread", "unified", "2d", "set", "set-2d"] {
+        limited(&node, &mut node.command("a", CLIENT, &format!("copy {form}")), form, 1000);
+    }
+    let pod = node.pod("b", 0.3);
+    output(&mut node.command("b", CLIENT, "copy from-host"));
+    assert!(reading(&pod, 0).used.is_zero());
+}
+
+#[test]
+fn a_client_that_records_a_timing_event_before_every_launch_keeps_to_its_limit() {
+    let node = Node::start();
+    limited(&node, &mut node.command("a", CLIENT, "timing"), "timing", 5000);
+}
+
+/// The file is what `build-portable.sh` made at that release.
+#[test]
+fn a_released_shim_stays_limited_under_the_next_agent_and_takes_turns_with_this_one() {
+    let mut node = Node::start();
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/released/d371d57.so");
+    let before = node.pod("old", 0.6);
+    let old = Running::start(node.load("old", "queue --seconds 120").env("LD_PRELOAD", released));
+    eventually("it attaches", || before.attached_pids() == [old.pid()]);
+    drop(before);
+    node.broker = Some(Broker::start(BrokerSettings::default()).unwrap());
+    let pods = [node.pod("old", 0.3), node.pod("new", 0.7)];
+    eventually("it attaches again", || pods[0].attached_pids() == [old.pid()]);
+    check(&node, "the old shim alone", 1500, &[(&pods[0], &[&old], 0.3)]);
+    let new = node.saturate("new", "");
+    sleep(ms(400));
+    // The old one pays for its events, and for a time slice that a hand-over may put into its last kernel.
+    let shares = node.shares([&old, &new], 3000);
+    near("the old shim's share", shares[0], 0.28, 0.03);
+    near("the new one's", shares[1], 0.69, 0.03);
+}
+
+#[test]
+fn rare_long_kernels_among_usual_ones_are_billed_once_they_have_been_found() {
+    for pattern in ["20 20000 50", "200 2000 10", "60 5000 100", "100 250 2"] {
+        let node = Node::start();
+        let pod = node.pod("a", 0.7);
+        let client = Running::start(&mut node.command("a", CLIENT, &format!("uneven {pattern}")));
+        eventually("it has run for a while", || node.true_time(&client) > ms(1500));
+        check(&node, pattern, 2000, &[(&pod, &[&client], 0.7)]);
+    }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use cuda_load::{Kernel, Outcome};
+use gpu_probe::{Kernel, Outcome};
 
 use crate::{cpu_seconds, take_core};
 
@@ -44,9 +44,9 @@ pub fn play(file: &Path) -> Outcome<f64> {
         sender
     };
     let helpers: Vec<mpsc::Sender<f64>> = (0..most_helpers).map(start_helper).collect();
-    cuda_load::sleep_on_sync(0)?;
-    cuda_load::open(0)?;
-    let (kernel, stream) = (Kernel::load(c"work")?, cuda_load::stream()?);
+    gpu_probe::sleep_on_sync(0)?;
+    gpu_probe::open(0)?;
+    let (kernel, stream) = (Kernel::load(c"work")?, gpu_probe::stream()?);
 
     take_core(0);
     let start = Instant::now();
@@ -67,6 +67,6 @@ pub fn play(file: &Path) -> Outcome<f64> {
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
         }
     }
-    cuda_load::synchronize()?;
+    gpu_probe::synchronize()?;
     Ok(start.elapsed().as_secs_f64())
 }

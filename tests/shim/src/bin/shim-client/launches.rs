@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_load::{Handle, Kernel, Outcome, call, cpu_time, cu, export, lookup, open, stream};
+use gpu_probe::{Handle, Kernel, Outcome, call, cpu_time, cu, export, lookup, open, stream};
 
 const MS: u64 = 1_000_000;
 
@@ -135,7 +135,7 @@ pub fn contexts() -> Outcome {
         } else {
             open(0)?;
         }
-        let (free, total) = cuda_load::memory_info()?;
+        let (free, total) = gpu_probe::memory_info()?;
         assert_eq!(free, total, "round {round}");
         cu!(cuMemAlloc_v2(&mut 0u64, total));
         Kernel::load(c"work")?.launch(0, [10 * MS])?;
@@ -190,4 +190,43 @@ pub fn lengthen() -> Outcome {
     }
     cu!(cuCtxSynchronize());
     Ok(())
+}
+
+/// One kernel in one shape, which once in every `period` launches takes `rare` microseconds and not `usual`.
+pub fn uneven(usual: u64, rare: u64, period: u64) -> Outcome {
+    open(0)?;
+    let kernel = Kernel::load(c"work")?;
+    (1u64..).try_for_each(|count| {
+        kernel.launch(0, [1000 * if count % period == 0 { rare } else { usual }])
+    })
+}
+
+/// Runs steps of so many kernels. Prints the least part of a later step that had run when its launches returned, and
+/// the driver's calls for each launch in the last.
+pub fn run_ahead(kernels: u64, micros: u64) -> Outcome {
+    open(0)?;
+    let (kernel, stream) = (Kernel::load(c"work")?, stream()?);
+    let (mut least, mut calls) = (1f64, 0);
+    for _ in 0..6 {
+        let before = (gpu_probe::true_time(0)?, gpu_probe::driver_calls()?);
+        (0..kernels).try_for_each(|_| kernel.launch(stream, [1000 * micros]))?;
+        calls = gpu_probe::driver_calls()? - before.1;
+        least = least.min(
+            (gpu_probe::true_time(0)? - before.0)
+                .div_duration_f64(Duration::from_micros(kernels * micros)),
+        );
+        cu!(cuCtxSynchronize());
+    }
+    println!("[{least}, {}]", calls as f64 / kernels as f64);
+    Ok(())
+}
+
+/// Records a timing event before every launch, for ever, and never reads one.
+pub fn timing() -> Outcome {
+    open(0)?;
+    let (kernel, event) = (Kernel::load(c"work")?, gpu_probe::event()?);
+    loop {
+        cu!(cuEventRecord(event, 0usize));
+        kernel.launch(0, [MS])?;
+    }
 }

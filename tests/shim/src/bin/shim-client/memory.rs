@@ -1,6 +1,6 @@
 //! Scenarios about memory. The pod has a cap of 64 MiB.
 
-use cuda_load::{Handle, Outcome, call, cu, export, memory_info, open, stream};
+use gpu_probe::{Handle, Outcome, call, cu, export, memory_info, open, stream};
 
 const MIB: u64 = 1 << 20;
 const CAP: u64 = 64 * MIB;
@@ -107,5 +107,20 @@ pub fn mapped() -> Outcome {
     assert_eq!(memory_info()?.0, CAP - 8 * MIB);
     cu!(cuMemUnmap(address, 8 * MIB));
     assert_eq!(memory_info()?.0, CAP);
+    Ok(())
+}
+
+/// Asks NVML before CUDA has started, while a sibling holds 40 MiB. A child then prints the share that it gets.
+pub fn nvml_then_fork(uuid: &str) -> Outcome {
+    assert_eq!(gpu_probe::nvml_memory(uuid)?, [(CAP - 40 * MIB, CAP); 2]);
+    // SAFETY: this process has one thread, and the status is not asked for.
+    if unsafe { libc::fork() != 0 && libc::wait(std::ptr::null_mut()) != 0 } {
+        return Ok(());
+    }
+    open(0)?;
+    let (kernel, start) = (gpu_probe::Kernel::load(c"work")?, std::time::Instant::now());
+    (0..700).try_for_each(|_| kernel.launch(0, [1_000_000]))?;
+    gpu_probe::synchronize()?;
+    println!("{}", 0.7 / start.elapsed().as_secs_f64());
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A thin binding to `libcuda.so.1`, for clients of the test driver.
+//! A thin binding to `libcuda.so.1`, for the probe and for clients of the test driver.
 
 #![allow(unsafe_code, reason = "calls a C library")]
 
@@ -11,19 +11,22 @@ pub type Handle = usize;
 /// A failed call, in words.
 pub type Outcome<T = ()> = Result<T, String>;
 
-/// Finds one of the driver's exports with `dlsym`.
+/// Finds one of the exports of the driver or of NVML with `dlsym`.
 pub fn export(name: &str) -> Outcome<usize> {
-    static LIBRARY: OnceLock<usize> = OnceLock::new();
+    static LIBRARIES: [OnceLock<usize>; 2] = [const { OnceLock::new() }; 2];
+    let which = usize::from(name.starts_with("nvml"));
+    let file = [c"libcuda.so.1", c"libnvidia-ml.so.1"][which];
     // SAFETY: the name is a C string.
-    let library = *LIBRARY
-        .get_or_init(|| unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) } as usize);
+    let library = *LIBRARIES[which]
+        .get_or_init(|| unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_NOW) } as usize);
+    let file = file.to_string_lossy();
     if library == 0 {
-        return Err("cannot load libcuda.so.1".into());
+        return Err(format!("cannot load {file}"));
     }
     let symbol = CString::new(name).map_err(|error| error.to_string())?;
     // SAFETY: the handle is never closed.
     let address = unsafe { libc::dlsym(library as *mut c_void, symbol.as_ptr()) } as usize;
-    if address == 0 { Err(format!("libcuda.so.1 has no {name}")) } else { Ok(address) }
+    if address == 0 { Err(format!("{file} has no {name}")) } else { Ok(address) }
 }
 
 /// Calls the function at an address, and gives its status. The arguments must have the types of `cuda.h`.
@@ -104,6 +107,33 @@ pub fn memory_info() -> Outcome<(u64, u64)> {
     Ok((free, total))
 }
 
+/// A device's UUID, as NVML prints it.
+pub fn uuid(device: i32) -> Outcome<String> {
+    let mut bytes = [0u8; 16];
+    cu!(cuDeviceGetUuid(&raw mut bytes, device));
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    Ok(format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")))
+}
+
+/// The free and total memory of a GPU by each of NVML's two calls, which need no CUDA.
+pub fn nvml_memory(uuid: &str) -> Outcome<[(u64, u64); 2]> {
+    let uuid = CString::new(uuid).map_err(|error| error.to_string())?;
+    let (mut device, mut first, mut second) =
+        (0 as Handle, [0u64; 3], [2 << 24 | 40u64, 0, 0, 0, 0]);
+    cu!(nvmlInit_v2());
+    cu!(nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &raw mut device));
+    cu!(nvmlDeviceGetMemoryInfo(device, &raw mut first));
+    cu!(nvmlDeviceGetMemoryInfo_v2(device, &raw mut second));
+    Ok([(first[1], first[0]), (second[3], second[1])])
+}
+
+/// Makes an event that can be timed.
+pub fn event() -> Outcome<Handle> {
+    let mut event: Handle = 0;
+    cu!(cuEventCreate(&raw mut event, 0));
+    Ok(event)
+}
+
 /// How long a device has run this process's work. Only the test driver can say.
 pub fn true_time(device: i32) -> Outcome<Duration> {
     // SAFETY: that is the test driver's signature.
@@ -111,6 +141,12 @@ pub fn true_time(device: i32) -> Outcome<Duration> {
         std::mem::transmute::<usize, extern "C" fn(i32) -> u64>(export("fakeCudaTrueTime")?)
     };
     Ok(Duration::from_nanos(read(device)))
+}
+
+/// How many calls this thread has made to the driver. Only the test driver can say.
+pub fn driver_calls() -> Outcome<u64> {
+    // SAFETY: that is the test driver's signature.
+    Ok(unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(export("fakeCudaCalls")?) }())
 }
 
 /// The CPU time of a clock such as `CLOCK_THREAD_CPUTIME_ID`.
@@ -122,22 +158,24 @@ pub fn cpu_time(clock: libc::clockid_t) -> Duration {
         + Duration::from_nanos(time.tv_nsec.cast_unsigned())
 }
 
-/// A kernel of the test driver.
+/// One of the kernels in `kernels.ptx`. The test driver has one of any name.
 #[derive(Clone, Copy)]
 pub struct Kernel {
     /// The driver's handle.
     pub function: Handle,
     /// The address of `cuLaunchKernel`.
     pub entry: usize,
+    /// The size of its grid. Each block has one thread.
+    pub blocks: u32,
 }
 
 impl Kernel {
     /// Loads a function.
     pub fn load(name: &CStr) -> Outcome<Self> {
         let (mut module, mut function): (Handle, Handle) = (0, 0);
-        cu!(cuModuleLoadData(&raw mut module, c"".as_ptr()));
+        cu!(cuModuleLoadData(&raw mut module, concat!(include_str!("kernels.ptx"), "\0").as_ptr()));
         cu!(cuModuleGetFunction(&raw mut function, module, name.as_ptr()));
-        Ok(Self { function, entry: lookup(c"cuLaunchKernel", false)? })
+        Ok(Self { function, entry: lookup(c"cuLaunchKernel", false)?, blocks: 1 })
     }
 
     /// Launches it. The first parameter is its length in nanoseconds.
@@ -148,7 +186,7 @@ impl Kernel {
             call!(
                 self.entry,
                 self.function,
-                1,
+                self.blocks,
                 1,
                 1,
                 1,
