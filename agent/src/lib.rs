@@ -21,7 +21,7 @@ pub use api::{Standalone, free_all_offline, resolve_terms};
 pub use config::{Config, DEFAULT_SOCKET, EXAMPLE_CONFIG, parse_size};
 pub use daemon::serve;
 pub use host::cgroup::{describe_cgroups, probe_cgroup};
-pub use host::gpu::{describe_gpus, install_file};
+pub use host::gpu::{NvmlMeter, describe_gpus, install_file, install_library, preload_in};
 pub use host::guard::{GUARD_COMMAND, guard};
 pub use host::held::HeldDir;
 pub use host::scratch::loadable_temp_dir;

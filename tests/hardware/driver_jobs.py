@@ -2,13 +2,14 @@
 
 import ctypes
 import json
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable
 from ctypes import byref, c_uint64, c_void_p
 from pathlib import Path
+
+import loaded_shim
 
 cuda = ctypes.CDLL("libcuda.so.1")
 
@@ -27,42 +28,14 @@ def make(name: str, *arguments: object) -> c_void_p:
 call("cuInit", 0)
 context = make("cuDevicePrimaryCtxRetain", 0)
 call("cuCtxSetCurrent", context)
-spin = make("cuModuleGetFunction", make("cuModuleLoadData", Path(__file__).with_name("spin.ptx").read_bytes()), b"spin")
+module = make("cuModuleLoadData", Path(__file__).with_name("kernels.ptx").read_bytes())
+spin = make("cuModuleGetFunction", module, b"spin")
 
 
 def launcher(micros: float, stream: c_void_p) -> Callable[[], None]:
     length = c_uint64(int(micros * 1000))
     parameters = (ctypes.POINTER(c_uint64) * 1)(ctypes.pointer(length))
     return lambda: call("cuLaunchKernel", spin, 1, 1, 1, 1, 1, 1, 0, stream, parameters, None)
-
-
-def saturate(micros: float) -> None:
-    """Launches for ever, and answers each line of input with the GPU seconds launched so far."""
-    launch, count = launcher(micros, make("cuStreamCreate", 1)), 0
-
-    def answer() -> None:
-        for _ in sys.stdin:
-            print(count * micros / 1e6, flush=True)
-        os._exit(0)
-
-    launch()
-    threading.Thread(target=answer).start()
-    while True:
-        launch()
-        count += 1
-
-
-def batch(micros: float, count: float, pause: float) -> object:
-    """Launches a number of kernels. With a pause, it waits for each and then for that many microseconds."""
-    stream = make("cuStreamCreate", 1)
-    launch, start = launcher(micros, stream), time.perf_counter()
-    for _ in range(int(count)):
-        launch()
-        if pause:
-            call("cuStreamSynchronize", stream)
-            time.sleep(pause / 1e6)
-    call("cuStreamSynchronize", stream)
-    return {"true": micros * count / 1e6, "wall": time.perf_counter() - start}
 
 
 def slices() -> object:
@@ -81,12 +54,12 @@ def slices() -> object:
 
 def lookups() -> object:
     """Whether `cuGetProcAddress` gives the shim's wrappers on a live driver."""
-    shim, missed = ctypes.CDLL(None), []
+    missed = []
     for name in ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuMemAllocAsync"):
         for flags, suffix in ((0, ""), (2, "_ptsz")):
             found = c_void_p()
             call("cuGetProcAddress", name.encode(), byref(found), 11080, c_uint64(flags))
-            if found.value != ctypes.cast(getattr(shim, name + suffix), c_void_p).value:
+            if not loaded_shim.holds(found.value or 0):
                 missed.append(name + suffix)
     return missed
 
@@ -120,12 +93,14 @@ def capture() -> object:
 
 
 def pool_cap() -> object:
-    """The MiB that a pool gives before it runs out."""
+    """The MiB that are said to be free, and that a pool then gives before it runs out."""
+    free, total = c_uint64(), c_uint64()
+    call("cuMemGetInfo_v2", byref(free), byref(total))
     stream, pointer, taken = make("cuStreamCreate", 1), c_uint64(), 0
     while taken < 4096 and cuda.cuMemAllocAsync(byref(pointer), c_uint64(16 << 20), stream) == 0:
         taken += 16
-    return taken
+    return {"free": free.value >> 20, "taken": taken}
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*map(float, sys.argv[2:]))))
+    print(json.dumps(globals()[sys.argv[1]]()))

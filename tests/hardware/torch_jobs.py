@@ -1,6 +1,5 @@
-"""Jobs in PyTorch, and in CuPy and JAX where those are installed. They need a real GPU."""
+"""Jobs in PyTorch, and in Triton, CuPy and JAX where those are installed. They need a real GPU."""
 
-import ctypes
 import importlib
 import json
 import sys
@@ -9,37 +8,45 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import loaded_shim
+
 torch: Any = importlib.import_module("torch")
+Step = Callable[[], object]
 
 
-def torch_step() -> Callable[[], object]:
-    nn = torch.nn
-    model = nn.Sequential(
-        nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 900, 10)
-    ).cuda()
-    optimiser, images = torch.optim.Adam(model.parameters()), torch.randn(64, 3, 32, 32, device="cuda")
+def training(model: Any, batch: Any, prepare: Callable[[Any], Any] = lambda model: model) -> Step:
+    optimiser, forward = torch.optim.Adam(model.to(batch).parameters()), prepare(model)
 
     def step() -> None:
-        model(images).square().mean().backward()
+        forward(batch).square().mean().backward()
         optimiser.step()
 
     return step
 
 
-def array_step(module: str) -> Callable[[], object]:
-    numpy = importlib.import_module(module)
+def step_of(kind: str) -> Step:
+    nn, half = torch.nn, {"device": "cuda", "dtype": torch.bfloat16}
+    if kind in ("float32", "bf16"):
+        model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 900, 10))
+        return training(model, torch.randn(64, 3, 32, 32, **(half if kind == "bf16" else {"device": "cuda"})))
+    if kind == "attention":
+        return training(nn.TransformerEncoderLayer(512, 8, batch_first=True), torch.randn(8, 256, 512, **half))
+    if kind == "compiled":
+        return training(nn.Sequential(nn.Linear(512, 512), nn.GELU()), torch.randn(256, 512, **half), torch.compile)
+    if kind == "triton":
+        double, values = importlib.import_module("triton_kernel").double, torch.zeros(1 << 20, device="cuda")
+        return lambda: double[(1024,)](values)
+    numpy = importlib.import_module({"cupy": "cupy", "jax": "jax.numpy"}[kind])
     matrix = numpy.ones((512, 512), dtype="float32")
     return lambda: float(numpy.tanh(matrix @ matrix).sum())
 
 
-def count(framework: str) -> object:
-    """The launches that the shim sees, and the kernels that the profiler does."""
-    step = torch_step() if framework == "torch" else array_step({"cupy": "cupy", "jax": "jax.numpy"}[framework])
-    shim = ctypes.CDLL(None)
-    torch.zeros(1, device="cuda")
+def count_one(step: Step) -> dict[str, int]:
+    """The launches that the shim sees, and the kernels, memsets and copies within the GPU that the profiler does."""
     for _ in range(3):
         step()
     torch.cuda.synchronize()
+    shim = loaded_shim.library()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         before = shim.gemini_shim_launches()
         for _ in range(20):
@@ -47,8 +54,18 @@ def count(framework: str) -> object:
         torch.cuda.synchronize()
         seen = shim.gemini_shim_launches() - before
     on_gpu = [event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-    kernels = [name for name in on_gpu if not name.startswith(("Memcpy", "Memset"))]
-    return {"seen": seen, "profiled": len(kernels), "unhooked": shim.gemini_shim_unhooked()}
+    metered = [name for name in on_gpu if not name.startswith(("Memcpy HtoD", "Memcpy DtoH", "Optimizer."))]
+    return {"seen": seen, "profiled": len(metered), "unhooked": shim.gemini_shim_unhooked()}
+
+
+def count(*kinds: str) -> None:
+    """Prints a line for each kind of work. One process does them all, since PyTorch is slow to start."""
+    torch.zeros(1, device="cuda")
+    for kind in kinds:
+        try:
+            print(json.dumps(count_one(step_of(kind))), flush=True)
+        except (ImportError, RuntimeError) as error:
+            print(json.dumps({"error": repr(error)}), flush=True)
 
 
 def capture() -> object:
@@ -96,8 +113,8 @@ def rate() -> object:
 
 
 def fill() -> object:
-    """The MiB that PyTorch gets before it runs out, twice over, and the total that it is told of."""
-    taken = []
+    """The MiB that PyTorch gets before it runs out, twice over, and what it is told is free and in all."""
+    (free, total), taken = torch.cuda.mem_get_info(), []
     for _ in range(2):
         blocks: list[object] = []
         try:
@@ -109,7 +126,7 @@ def fill() -> object:
         blocks.clear()
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
-    return {"taken": taken, "total": torch.cuda.mem_get_info()[1] >> 20}
+    return {"taken": taken, "free": free >> 20, "total": total >> 20}
 
 
 if __name__ == "__main__":

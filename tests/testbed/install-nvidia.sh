@@ -3,6 +3,7 @@
 #
 #   nvidia/python    cuda-bindings and numba-cuda
 #   nvidia/cudart-N  libcudart 11, 12 and 13, with their headers
+#   nvidia/ptxas     NVIDIA's assembler
 #   nvidia/driver    NVIDIA's real libcuda.so.1
 #   nvidia/glibc     glibc 2.17 with its loader
 #
@@ -42,6 +43,7 @@ once python venv cuda-bindings==13.5.1 cuda-core==1.3.1 'numba-cuda[cu13]==0.30.
 once cudart-11 wheels nvidia-cuda-runtime-cu11==11.8.89
 once cudart-12 wheels nvidia-cuda-runtime-cu12==12.9.79
 once cudart-13 wheels nvidia-cuda-runtime==13.5.76 nvidia-nvml-dev==13.5.79
+once ptxas wheels nvidia-cuda-nvcc-cu12==12.9.86
 if hash micromamba 2>/dev/null; then
   once driver conda cuda-compat-impl=595.45.04
   once glibc conda sysroot_linux-64=2.17

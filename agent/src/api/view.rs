@@ -121,7 +121,7 @@ fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
             healthy: device.is_none_or(|device| device.healthy),
             sold,
             usage_percent: load.and_then(|load| load.usage_percent),
-            memory_bytes: device.map(|device| device.memory_bytes),
+            memory_bytes: device.map(|device| device.memory_bytes + device.reserved_bytes),
             memory_free_bytes: load.map(|load| load.memory_free_bytes),
             slots,
             free_slots: (f64::from(slots) * (1.0 - held)).round() as u32,

@@ -12,6 +12,10 @@ pub(crate) struct KubernetesConfig {
     pub(crate) enabled: bool,
     pub(crate) kubelet_dir: PathBuf,
     pub(crate) gpu_injection: Injection,
+    pub(crate) cdi_kind: String,
+    pub(crate) cdi_dirs: Vec<PathBuf>,
+    pub(crate) device_dir: PathBuf,
+    pub(crate) driver_dir: PathBuf,
     pub(crate) kuscale_manifests: bool,
     pub(crate) observe_selector: String,
 }
@@ -20,8 +24,10 @@ pub(crate) struct KubernetesConfig {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Injection {
+    Auto,
     Env,
     Cdi,
+    Devices,
 }
 
 impl Default for KubernetesConfig {
@@ -29,7 +35,11 @@ impl Default for KubernetesConfig {
         Self {
             enabled: false,
             kubelet_dir: "/var/lib/kubelet".into(),
-            gpu_injection: Injection::Env,
+            gpu_injection: Injection::Auto,
+            cdi_kind: "nvidia.com/gpu".into(),
+            cdi_dirs: vec!["/etc/cdi".into(), "/var/run/cdi".into()],
+            device_dir: "/dev".into(),
+            driver_dir: "/home/kubernetes/bin/nvidia".into(),
             kuscale_manifests: false,
             observe_selector: String::new(),
         }

@@ -12,8 +12,12 @@ use super::problem::Problem;
 pub(crate) struct Device {
     pub(crate) uuid: String,
     pub(crate) index: u32,
+    /// The number in its device node's name.
+    pub(crate) minor: Option<u32>,
     pub(crate) name: String,
+    /// What processes can have of its memory, and what the driver and the firmware keep.
     pub(crate) memory_bytes: u64,
+    pub(crate) reserved_bytes: u64,
     /// Whether the card is cut into MIG instances.
     pub(crate) mig: bool,
     pub(crate) healthy: bool,

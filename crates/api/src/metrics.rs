@@ -36,7 +36,7 @@ const NODE: [Metric<Node>; 7] = [
 
 #[rustfmt::skip]
 const GPU: [Metric<Gpu>; 4] = [
-    ("gpu_healthy", "1 if the GPU answers.", |gpu| flag(gpu.healthy)),
+    ("gpu_healthy", "1 if the GPU answers, has had no critical Xid and can be given to pods.", |gpu| flag(gpu.healthy)),
     ("gpu_usage_ratio", "The part of the time that the GPU is busy.", |gpu| Some(gpu.usage_percent? / 100.0)),
     ("gpu_outside_ratio", "The part of its time that goes to work outside Ration.", |gpu| Some(gpu.outside.iter().fold(0.0, |sum, one| sum + one.usage_percent) / 100.0)),
     ("gpu_memory_free_bytes", "The GPU's free memory.", |gpu| Some(gpu.memory_free_bytes? as f64)),

@@ -81,8 +81,8 @@ enum Command {
     Simulate(simulate::Args),
     /// Print a policy's decisions for recorded counters
     Replay(replay::Args),
-    /// Check that this host can run Ration
-    Doctor,
+    /// Check that this host can run Ration, or the shim on its GPU
+    Doctor(doctor::Args),
     /// Print or check the agent's settings
     #[command(subcommand)]
     Config(daemon::ConfigCommand),
@@ -125,7 +125,7 @@ fn definition() -> clap::Command {
 fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return Ok(run::run(args, server)),
-        Command::Doctor => return doctor::run(server),
+        Command::Doctor(args) => return doctor::run(&args, server),
         Command::Inherit { scratch } => run::steerer::inherit(&scratch)?,
         Command::Login(args) => login::run(&args, server)?,
         Command::Ready => daemon::check_ready(server)?,

@@ -50,8 +50,16 @@ shim:
   # How long a pod keeps a GPU while another waits for it.
   lease: 20ms
 
-# How containers get their GPUs: env (NVIDIA_VISIBLE_DEVICES) or cdi.
-gpuInjection: env
+# How containers get their GPUs: env (NVIDIA_VISIBLE_DEVICES), cdi, auto (both, as far as CDI has the GPU) or
+# devices (device nodes and the driver's directory). deploy/platforms has values for common platforms.
+gpuInjection: auto
+cdi:
+  # The kind whose devices are named by UUID.
+  kind: nvidia.com/gpu
+  # Where the specifications are on the nodes. By default /var/run/cdi, and with gpuInjection=cdi also /etc/cdi.
+  dirs: []
+# With gpuInjection=devices: the directory on the nodes that containers get at /usr/local/nvidia.
+driverDir: /home/kubernetes/bin/nvidia
 
 # Sell kuscale.com/token instead of tokens and slots, and give every pod with it the first GPU.
 kuscaleManifests: false
@@ -116,6 +124,9 @@ stateDir: /var/lib/ration
 agent:
   # The agent gets NVML from NVIDIA's container runtime. Name its class if it is not the default.
   runtimeClassName: ""
+  podAnnotations: {}
+  # Where there is no such runtime, only a privileged agent can open the GPUs' device nodes.
+  privileged: false
   # By default the chart makes a class of its own.
   priorityClassName: ""
   nodeSelector:

@@ -15,16 +15,27 @@ use crate::{Outcome, public_dir, sleep};
 pub struct Driver(TempDir);
 
 impl Driver {
-    /// Installs the driver and `cuda-load`.
+    /// Installs the driver, `cuda-load` and `gpu-probe`.
     pub fn install() -> Self {
         let dir = public_dir();
         let path = |name| dir.path().join(name);
         fs::write(path("libcuda.so.1"), ration_shim_embed::TEST_DRIVER).unwrap();
         symlink("libcuda.so.1", path("libnvidia-ml.so.1")).unwrap();
-        fs::write(path("bytes"), ration_shim_embed::TEST_LOAD).unwrap();
-        // Copied by another process: a descriptor open for writing here could leak into a fork.
-        Command::new("install").args([path("bytes"), path("cuda-load")]).succeeds();
+        for (name, bytes) in
+            [("cuda-load", ration_shim_embed::TEST_LOAD), ("gpu-probe", ration_shim_embed::PROBE)]
+        {
+            fs::write(path("bytes"), bytes).unwrap();
+            // Copied by another process: a descriptor open for writing here could leak into a fork.
+            Command::new("install").args([path("bytes"), path(name)]).succeeds();
+        }
         Self(dir)
+    }
+
+    /// The same, with the switches on that make it as awkward as a real one.
+    pub fn awkward() -> Self {
+        let driver = Self::install();
+        fake_cuda::make_awkward(driver.dir()).unwrap();
+        driver
     }
 
     /// Where the driver, its state and its switch files are.
@@ -52,6 +63,12 @@ impl Driver {
         self.serve(&mut runner)
             .arg(self.dir().join("cuda-load"))
             .args(arguments.split_whitespace());
+        runner
+    }
+
+    /// The same for `gpu-probe` and its jobs.
+    pub fn probe(&self, mut runner: Command, jobs: &[&str]) -> Command {
+        self.serve(&mut runner).arg(self.dir().join("gpu-probe")).args(jobs);
         runner
     }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use fake_cuda::Steal;
+use fake_cuda::{GPU_MEMORY, RESERVED_MEMORY, Steal};
 use nix::sys::signal::Signal;
 use ration_e2e::*;
 use serde_json::Value;
@@ -35,7 +35,7 @@ fn true_share(mut running: Running) -> f64 {
 fn a_deep_queue_gets_what_120_tokens_buy() {
     needs_root!();
     let _cores = all_cores();
-    let report = Driver::install().run("--tokens 120", "queue --seconds 10");
+    let report = Driver::awkward().run("--tokens 120", "queue --seconds 10");
     assert_within(100.0 * report["gpu_share"].as_f64().unwrap(), 33.0..=41.5);
 }
 
@@ -43,7 +43,7 @@ fn a_deep_queue_gets_what_120_tokens_buy() {
 fn a_pod_with_savings_is_never_held_back_on_its_gpu() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let agent = agent_with(&driver);
     let _job = start(&agent, &driver, "job", "--tokens 60 --full-queue --", "queue --seconds 60");
     wait_for(10.0, "a burst", || agent.number("job", "/gpus/0/used_seconds") > 1.0);
@@ -80,7 +80,7 @@ fn a_program_that_a_musl_launcher_starts_with_its_own_library_path_is_limited() 
     if !have_root() || !have_programs(&["musl-gcc"]) {
         return;
     }
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let source =
         "#include <unistd.h>\nint main(int _, char **words) { execvp(words[1], words + 1); }";
     fs::write(driver.dir().join("a.c"), source).unwrap();
@@ -97,7 +97,7 @@ fn a_program_that_a_musl_launcher_starts_with_its_own_library_path_is_limited() 
 #[test]
 fn a_users_own_hook_on_the_driver_runs_and_so_does_the_shim() {
     needs_root!();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let build = r#"echo '#define _GNU_SOURCE
         #include <dlfcn.h>
         #include <stdio.h>
@@ -115,18 +115,19 @@ fn a_users_own_hook_on_the_driver_runs_and_so_does_the_shim() {
 #[test]
 fn a_memory_cap_is_reported_and_enforced() {
     needs_root!();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let device = |mib: u32| {
         driver.run("--tokens 100 --gpu-memory 1GiB", &format!("info --alloc-mib {mib}"))["devices"]
             [0]
         .clone()
     };
-    let fits = device(1000);
+    // Its context takes 300 MiB of that.
+    let fits = device(700);
     assert_eq!(
         [&fits["memory_total"], &fits["memory_free"], &fits["alloc_status"]],
         [1 << 30, 24 << 20, 0]
     );
-    assert_eq!(device(1100)["alloc_status"], 2);
+    assert_eq!(device(750)["alloc_status"], 2);
 }
 
 #[test]
@@ -135,7 +136,7 @@ fn blocking_on_sync_stops_a_waiting_thread_from_burning_cpu() {
     let _cores = all_cores();
     let cpu = |flags: &str| {
         let load = "queue --seconds 2 --kernel-us 5000 --sync-every 1 --spin";
-        Driver::install().run(&format!("--tokens 500 {flags}"), load)["cpu_s"].as_f64().unwrap()
+        Driver::awkward().run(&format!("--tokens 500 {flags}"), load)["cpu_s"].as_f64().unwrap()
     };
     assert!(cpu("--block-on-sync") < cpu("") / 3.0);
 }
@@ -144,7 +145,7 @@ fn blocking_on_sync_stops_a_waiting_thread_from_burning_cpu() {
 fn two_pods_share_a_gpu_by_reservation_and_one_that_stops_saves_again() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let agent = agent_with(&driver);
     let steal = Steal::from_now();
     let large = start(&agent, &driver, "large", "--tokens 560 --", "queue --seconds 6");
@@ -177,7 +178,7 @@ fn two_pods_share_a_gpu_by_reservation_and_one_that_stops_saves_again() {
 fn a_process_that_bypasses_the_shim_is_flagged_and_billed() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let agent = agent_with(&driver);
     let _cheat =
         start(&agent, &driver, "cheat", "--tokens 60 -- env -u LD_PRELOAD", "queue --seconds 60");
@@ -191,7 +192,7 @@ fn a_process_that_bypasses_the_shim_is_flagged_and_billed() {
 fn the_debt_of_work_that_cannot_be_limited_is_bounded_shown_and_leaves_a_working_cpu() {
     needs_root!();
     let _cores = all_cores();
-    let (driver, mut group) = (Driver::install(), Group::create());
+    let (driver, mut group) = (Driver::awkward(), Group::create());
     let agent = agent_with(&driver);
     agent.add(&group, "svc --tokens 50 --bank 10s").succeeds();
     group.adopt(
@@ -220,7 +221,7 @@ fn the_debt_of_work_that_cannot_be_limited_is_bounded_shown_and_leaves_a_working
 fn while_the_agent_is_dead_the_shim_rests_and_afterwards_it_is_steered_again() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let mut agent = agent_with(&driver);
     let _job = start(&agent, &driver, "job", "--tokens 120 --", "queue --seconds 60");
     sleep(2.5);
@@ -243,7 +244,7 @@ fn while_the_agent_is_dead_the_shim_rests_and_afterwards_it_is_steered_again() {
 fn under_an_agent_that_comes_back_to_observe_the_shim_rests_until_its_pod_is_removed() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let mut agent = agent_with(&driver);
     let _job = start(&agent, &driver, "job", "--tokens 120 --", "queue --seconds 60");
     sleep(2.5);
@@ -259,7 +260,7 @@ fn under_an_agent_that_comes_back_to_observe_the_shim_rests_until_its_pod_is_rem
 fn a_pod_with_no_shim_is_billed_from_nvml_and_gemini_1_is_steered_by_it() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let agent = agent_with(&driver);
     assert!(driver.serve(&mut ration("doctor")).succeeds().contains(&fake_cuda::gpu_uuid(1)));
     let (mut plain, mut gemini) = (Group::create(), Group::create());
@@ -271,7 +272,8 @@ fn a_pod_with_no_shim_is_billed_from_nvml_and_gemini_1_is_steered_by_it() {
     agent.add(&plain, "plain --tokens 350").succeeds();
     agent.add(&gemini, &flags).succeeds();
     wait_for(8.0, "the whole GPU", || {
-        fs::read_to_string(&file).unwrap() == format!("1\nclient 1.000 1.000 {}\n", 16u64 << 30)
+        fs::read_to_string(&file).unwrap()
+            == format!("1\nclient 1.000 1.000 {}\n", GPU_MEMORY - RESERVED_MEMORY)
     });
 
     plain.adopt(&mut driver.load(Command::new("env"), "queue --seconds 60 --devices 0"));
@@ -290,7 +292,7 @@ fn a_pod_with_no_shim_is_billed_from_nvml_and_gemini_1_is_steered_by_it() {
 #[test]
 fn a_pod_from_before_nvml_was_installed_is_billed_from_it_and_sized_by_its_gpu() {
     needs_root!();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let (library, aside) = (driver.dir().join("libnvidia-ml.so.1"), driver.dir().join("aside"));
     fs::rename(&library, &aside).unwrap();
     let (agent, mut group) = (agent_with(&driver), Group::create());
@@ -307,7 +309,7 @@ fn a_pod_from_before_nvml_was_installed_is_billed_from_it_and_sized_by_its_gpu()
 #[test]
 fn a_hung_nvml_does_not_stall_steering() {
     needs_root!();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let agent = agent_with(&driver);
     fs::write(driver.dir().join("hang"), "").unwrap();
     sleep(2.5);
@@ -321,7 +323,7 @@ fn a_hung_nvml_does_not_stall_steering() {
 fn a_crash_does_not_give_back_savings_that_a_gpu_has_spent() {
     needs_root!();
     let _cores = all_cores();
-    let driver = Driver::install();
+    let driver = Driver::awkward();
     let mut agent = agent_with(&driver);
     let _job = start(&agent, &driver, "job", "--tokens 60 --full-queue --", "queue --seconds 60");
     let stored = || fs::read_to_string(agent.dir.path().join("state/state.json")).unwrap();

@@ -16,7 +16,7 @@
 //! | `gpus` | Holds the number of GPUs, up to 8. The default is 2. |
 //! | `mig` | NVML reports MIG mode, and no utilisation. |
 //! | `junk` | NVML adds samples with impossible times, figures and pids. |
-//! | `xid` | Holds a GPU's index and an Xid, which NVML sends as an event when it changes. |
+//! | `xid` | Holds a GPU's index and an Xid, which NVML sends as an event. It then removes the file. |
 //! | `lost` | Holds the index of a GPU that NVML reports as lost. |
 //! | `unloaded` | NVML cannot start, and one that has met this fails until it is started again. |
 //! | `hang` | NVML calls do not return until it is removed. |

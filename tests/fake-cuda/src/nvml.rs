@@ -21,8 +21,6 @@ const GPU_IS_LOST: u32 = 15;
 static SHARED: Mutex<Option<Shared>> = Mutex::new(None);
 /// Whether the driver has been unloaded since NVML was started.
 static IS_STALE: AtomicBool = AtomicBool::new(false);
-/// What the switch `xid` held when it was last sent.
-static LAST_XID: Mutex<String> = Mutex::new(String::new());
 const CRITICAL_XID: u64 = 8;
 
 /// A GPU's index in the machine, plus one.
@@ -257,12 +255,8 @@ extern "C" fn nvmlDeviceRegisterEvents(device: Device, kinds: u64, _set: usize) 
 extern "C" fn nvmlEventSetWait_v2(_set: usize, event: Option<&mut Event>, _millis: u32) -> u32 {
     call(|shared| {
         let text = shared.switch("xid").unwrap_or_default();
-        let last = std::mem::replace(
-            &mut *LAST_XID.lock().unwrap_or_else(PoisonError::into_inner),
-            text.clone(),
-        );
         match Vec::from_iter(text.split_whitespace().flat_map(str::parse::<u64>))[..] {
-            [gpu, xid] if text != last => put(
+            [gpu, xid] if shared.clear("xid") => put(
                 event,
                 Event {
                     device: gpu as usize + 1,

@@ -123,6 +123,11 @@ impl Shared {
         fs::read_to_string(self.dir.join(name)).ok()
     }
 
+    /// Whether there was such a switch to remove.
+    pub fn clear(&self, switch: &str) -> bool {
+        fs::remove_file(self.dir.join(switch)).is_ok()
+    }
+
     pub fn number(&self, switch: &str) -> Option<u64> {
         number(&self.dir, switch)
     }
@@ -130,7 +135,15 @@ impl Shared {
     /// The GPUs that a container runtime would have given this process.
     pub fn present_gpus(&self) -> Vec<usize> {
         let count = self.number("gpus").unwrap_or(2) as usize;
-        let mut gpus = select("NVIDIA_VISIBLE_DEVICES", (0..MAX_GPUS.min(count)).collect());
+        let all = Vec::from_iter(0..MAX_GPUS.min(count));
+        // A CDI specification sets this, and gives device nodes instead.
+        let mut gpus = match std::env::var("NVIDIA_VISIBLE_DEVICES").as_deref() {
+            Ok("void") => all
+                .into_iter()
+                .filter(|gpu| Path::new(&format!("/dev/nvidia{gpu}")).exists())
+                .collect(),
+            _ => select("NVIDIA_VISIBLE_DEVICES", all),
+        };
         gpus.sort_unstable();
         gpus.dedup();
         gpus

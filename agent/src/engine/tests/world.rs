@@ -95,7 +95,9 @@ pub(crate) fn gpu() -> Device {
         uuid: GPU.into(),
         index: 0,
         name: "card".into(),
+        minor: None,
         memory_bytes: 8 << 30,
+        reserved_bytes: 0,
         mig: false,
         healthy: true,
     }

@@ -11,7 +11,7 @@ const WINDOW: Duration = Duration::from_secs(5);
 /// NVML may read this many times the shim's figure, plus [`SLACK`] of the window, before it is believed.
 const TOLERANCE: f64 = 1.5;
 const SLACK: f64 = 0.15;
-/// Contexts and code take memory that the shim does not see.
+/// A context cannot be refused, and the shim learns late of what code takes.
 const UNSEEN_MEMORY_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Default)]
@@ -33,7 +33,7 @@ impl Audit {
         if now - start >= WINDOW {
             let (claimed, found) =
                 (reported.saturating_sub(reported_then), observed.saturating_sub(observed_then));
-            // A process with no shim looks metered until its grace is over, and is flagged by itself.
+            // A process with no shim is flagged by itself.
             let excess = found > claimed.mul_f64(TOLERANCE) + (now - start).mul_f64(SLACK);
             self.understating = excess && seen.unmetered_pids.is_empty();
             if excess {

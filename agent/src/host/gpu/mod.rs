@@ -5,25 +5,27 @@ mod discount;
 mod files;
 mod gemini;
 mod gemini_format;
+mod health;
 mod nvml;
 mod observed;
+mod samples;
 mod shim;
 mod shim_files;
 mod tally;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 pub(super) use nvml::Watch;
-pub use nvml::describe_gpus;
+pub use nvml::{NvmlMeter, describe_gpus};
 use ration_policy::Percent;
 use ration_shim_protocol::{Broker, BrokerSettings};
-pub use shim_files::install_file;
 pub(crate) use shim_files::{
-    LIBRARY, clear_shim, install_library, is_in_place, is_installed, is_loadable, link_aliases,
-    make_public_dir, preload_in, sweep_shims,
+    LIBRARY, clear_shim, is_in_place, is_installed, is_loadable, link_aliases, make_public_dir,
+    sweep_shims,
 };
+pub use shim_files::{install_file, install_library, preload_in};
 
 use self::files::{ClientDir, FileBackend};
 use self::gemini::{GeminiBackend, GeminiFiles, Usage};
@@ -90,6 +92,11 @@ impl Gpus {
     /// The node's GPUs, in NVML's order. None are known without NVML.
     pub(crate) fn devices(&self) -> Vec<Device> {
         self.nvml.devices().unwrap_or_default()
+    }
+
+    /// Has these GPUs, and no others, count as unhealthy because containers cannot be given them.
+    pub(crate) fn withhold(&self, uuids: BTreeSet<String>) {
+        self.nvml.withhold(uuids);
     }
 
     /// How busy a GPU is, if NVML knows.

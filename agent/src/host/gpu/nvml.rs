@@ -1,6 +1,6 @@
 //! NVML, loaded at run time and optional. Its calls can hang, so they have a thread of their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use parking_lot::Mutex;
+use ration_shim_protocol::{NVML_THREAD, PodChannel};
 
+use super::health::{self, Inventory};
 use super::tally::{POLL_EVERY, Poller, Seen, Watched};
-use crate::model::Cgroup;
-use crate::model::{Device, ErrorKind, Outsider, Result};
+use crate::host::cgroup::pids;
+use crate::model::{Cgroup, Device, ErrorKind, Outsider, Result};
 
 /// The GPUs' health, mode and load are checked once in this many polls.
 const POLLS_PER_CHECK: u32 = 4;
@@ -22,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const BROKEN_AFTER: Duration = Duration::from_secs(30);
 /// The driver may be loaded after the agent has started.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
+const REOPEN_EVERY: Duration = Duration::from_secs(5);
 
 /// What all processes together do to a GPU.
 #[derive(Debug, Clone, Copy)]
@@ -36,6 +39,8 @@ struct Shared {
     devices: Mutex<Result<Vec<Device>>>,
     watched: Mutex<Vec<Weak<Watched>>>,
     polled: Mutex<Instant>,
+    /// The GPUs that containers cannot be given.
+    withheld: Mutex<BTreeSet<String>>,
 }
 
 /// Starts NVML's thread when it is first needed.
@@ -49,9 +54,40 @@ pub(crate) struct Watch(Arc<Watched>, Arc<Shared>);
 pub fn describe_gpus() -> Result<Vec<String>> {
     let describe = |gpu: Device| {
         let mig = if gpu.mig { ", in MIG mode, which Ration does not share" } else { "" };
-        format!("{}, {} MiB, {}{mig}", gpu.name, gpu.memory_bytes >> 20, gpu.uuid)
+        format!(
+            "{}, {} MiB, {}{mig}",
+            gpu.name,
+            (gpu.memory_bytes + gpu.reserved_bytes) >> 20,
+            gpu.uuid
+        )
     };
     Ok(Monitor::default().devices()?.into_iter().map(describe).collect())
+}
+
+/// What NVML sees of one process that is in no pod, read as an agent would.
+pub struct NvmlMeter(Watch);
+
+impl NvmlMeter {
+    /// Fails if NVML does not work here.
+    pub fn start(pid: u32) -> Result<Self> {
+        let monitor = Monitor::default();
+        monitor.devices().map(|_| Self(monitor.watch_those(move || vec![pid])))
+    }
+
+    /// Its GPU time since the start.
+    pub fn used(&self) -> Duration {
+        self.0.tally().values().map(|seen| seen.used).sum()
+    }
+
+    /// The GPU memory that it holds.
+    pub fn memory_bytes(&self) -> u64 {
+        self.0.tally().values().map(|seen| seen.memory_bytes).sum()
+    }
+
+    /// Tells the process's shim how much memory it holds.
+    pub fn inform(&self, channel: &PodChannel) {
+        self.0.inform(channel);
+    }
 }
 
 impl Monitor {
@@ -62,11 +98,13 @@ impl Monitor {
                 outsiders: Mutex::default(),
                 devices: Mutex::new(Err(ErrorKind::Failed.because("NVML does not answer"))),
                 watched: Mutex::default(),
+                withheld: Mutex::default(),
                 polled: Mutex::new(Instant::now()),
             });
             let (started, wait) = mpsc::channel();
             let weak = Arc::downgrade(&shared);
-            let _ = thread::Builder::new().name("nvml".into()).spawn(move || run(&weak, started));
+            let _ =
+                thread::Builder::new().name(NVML_THREAD.into()).spawn(move || run(&weak, started));
             let _ = wait.recv_timeout(PATIENCE);
             shared
         })
@@ -75,8 +113,15 @@ impl Monitor {
     pub(super) fn devices(&self) -> Result<Vec<Device>> {
         let mut devices = self.shared().devices.lock().clone()?;
         let answers = self.shared().polled.lock().elapsed() < BROKEN_AFTER;
-        devices.iter_mut().for_each(|device| device.healthy &= answers);
+        let withheld = self.shared().withheld.lock();
+        devices
+            .iter_mut()
+            .for_each(|device| device.healthy &= answers && !withheld.contains(&device.uuid));
         Ok(devices)
+    }
+
+    pub(super) fn withhold(&self, uuids: BTreeSet<String>) {
+        *self.shared().withheld.lock() = uuids;
     }
 
     pub(super) fn load(&self, uuid: &str) -> Option<Load> {
@@ -89,7 +134,13 @@ impl Monitor {
 
     /// The pod is watched from whenever NVML starts.
     pub(super) fn watch(&self, cgroup: &Cgroup) -> Watch {
-        let (watched, mut all) = (Arc::new(Watched::new(cgroup)), self.shared().watched.lock());
+        let cgroup = cgroup.clone();
+        self.watch_those(move || pids(&cgroup))
+    }
+
+    fn watch_those(&self, members: impl Fn() -> Vec<u32> + Send + Sync + 'static) -> Watch {
+        let (watched, mut all) =
+            (Arc::new(Watched::new(Box::new(members))), self.shared().watched.lock());
         all.retain(|watched| watched.strong_count() > 0);
         all.push(Arc::downgrade(&watched));
         Watch(watched, Arc::clone(self.shared()))
@@ -119,33 +170,17 @@ impl Watch {
         Ok(self.tally())
     }
 
+    /// Tells a pod's shims how much memory each of their processes holds.
+    pub(super) fn inform(&self, channel: &PodChannel) {
+        channel.set_measures(
+            self.1.polled.lock().elapsed() < PATIENCE && self.1.devices.lock().is_ok(),
+        );
+        self.0.each_measurement(|uuid, at, by_pid| channel.set_measured(uuid, at, by_pid));
+    }
+
     /// Says which processes the shim meters.
     pub(super) fn vouch_for(&self, pids: &[u32]) {
         self.0.vouch_for(pids);
-    }
-}
-
-fn describe(index: u32, device: &nvml_wrapper::Device) -> std::result::Result<Device, NvmlError> {
-    Ok(Device {
-        uuid: device.uuid()?,
-        index,
-        name: device.name()?,
-        memory_bytes: device.memory_info()?.total,
-        mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
-        healthy: true,
-    })
-}
-
-/// Brings `known` up to date. A GPU that no longer answers stays listed, as unhealthy.
-fn check_devices(nvml: &Nvml, known: &mut Vec<Device>) {
-    known.iter_mut().for_each(|device| device.healthy = false);
-    let found = (0..nvml.device_count().unwrap_or(0))
-        .flat_map(|index| describe(index, &nvml.device_by_index(index)?));
-    for device in found {
-        match known.iter_mut().find(|known| known.uuid == device.uuid) {
-            Some(known) => *known = device,
-            None => known.push(device),
-        }
     }
 }
 
@@ -155,40 +190,65 @@ fn load(nvml: &Nvml, uuid: &str) -> Option<Load> {
     Some(Load { usage_percent, memory_free_bytes: device.memory_info().ok()?.free })
 }
 
+fn open() -> Result<Nvml> {
+    Nvml::init().map_err(|error| match error {
+        NvmlError::LibloadingError(_) => {
+            ErrorKind::NotFound.because("libnvidia-ml.so.1 is not installed")
+        }
+        error => ErrorKind::Failed.because(format!("NVML failed to start: {error}")),
+    })
+}
+
+/// After a driver's upgrade, NVML works again only once it has been closed and opened.
 fn run(weak: &Weak<Shared>, started: mpsc::Sender<()>) {
-    let mut started = Some(started);
-    let nvml = loop {
-        let why = match Nvml::init() {
-            Ok(nvml) => break nvml,
-            Err(NvmlError::LibloadingError(_)) => {
-                ErrorKind::NotFound.because("libnvidia-ml.so.1 is not installed")
+    let (mut started, mut inventory, mut poller) =
+        (Some(started), Inventory::default(), Poller::default());
+    while weak.strong_count() > 0 {
+        match open() {
+            Ok(nvml) => follow(&nvml, weak, &mut inventory, &mut poller, &mut started),
+            Err(_) if !inventory.devices.is_empty() => thread::sleep(REOPEN_EVERY),
+            Err(why) => {
+                weak.upgrade()
+                    .into_iter()
+                    .for_each(|shared| *shared.devices.lock() = Err(why.clone()));
+                started.take();
+                thread::sleep(RETRY_EVERY);
             }
-            Err(error) => ErrorKind::Failed.because(format!("NVML failed to start: {error}")),
-        };
-        let Some(shared) = weak.upgrade() else { return };
-        *shared.devices.lock() = Err(why);
-        drop((shared, started.take()));
-        thread::sleep(RETRY_EVERY);
-    };
-    let (mut devices, mut poller) = (Vec::new(), Poller::default());
+        }
+    }
+}
+
+/// Returns when NVML should be opened again, or is no longer needed.
+fn follow(
+    nvml: &Nvml,
+    weak: &Weak<Shared>,
+    inventory: &mut Inventory,
+    poller: &mut Poller,
+    started: &mut Option<mpsc::Sender<()>>,
+) {
+    let (xids, opened) = (health::watch_xids(nvml), Instant::now());
     for poll in (0..POLLS_PER_CHECK).cycle() {
         let Some(shared) = weak.upgrade() else { return };
         if poll == 0 {
-            check_devices(&nvml, &mut devices);
+            let all_answer = inventory.check(nvml, &xids);
             // The time before a late NVML started is no silence.
             *shared.polled.lock() = Instant::now();
-            *shared.devices.lock() = Ok(devices.clone());
-            let loads = devices
+            *shared.devices.lock() = Ok(inventory.devices.clone());
+            let loads = inventory
+                .devices
                 .iter()
-                .filter_map(|gpu| Some((gpu.uuid.clone(), load(&nvml, &gpu.uuid)?)))
-                .collect();
+                .filter_map(|gpu| Some((gpu.uuid.clone(), load(nvml, &gpu.uuid)?)));
+            let loads = loads.collect();
             *shared.loads.lock() = loads;
             started.take();
             let outsiders = poller.take_outsiders();
             *shared.outsiders.lock() = outsiders;
+            if !all_answer && opened.elapsed() > REOPEN_EVERY {
+                return;
+            }
         }
         let watched: Vec<_> = shared.watched.lock().iter().filter_map(Weak::upgrade).collect();
-        for gpu in devices.iter().filter(|gpu| gpu.healthy) {
+        for gpu in &inventory.devices {
             if let Ok(device) = nvml.device_by_uuid(gpu.uuid.as_str()) {
                 poller.poll(&device, &gpu.uuid, &watched);
             }

@@ -91,7 +91,8 @@ impl ShimBackend {
     /// Adds what NVML has seen and the shim has not, on GPUs that the shim never opened too, and takes off
     /// what was outside work.
     fn audit(&mut self, GpuReading { gpus, problems }: &mut GpuReading) {
-        self.nvml.vouch_for(&self.channel.attached_pids());
+        self.nvml.vouch_for(&self.channel.take_recent_pids());
+        self.nvml.inform(&self.channel);
         for (id, seen) in self.nvml.tally() {
             let known = gpus.iter().position(|gpu| gpu.id == id);
             let reported = known.map_or(Duration::ZERO, |index| gpus[index].used);

@@ -117,7 +117,7 @@ pub fn install_file(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 /// What to preload for the shim in `dir`.
-pub(crate) fn preload_in(dir: &Path) -> String {
+pub fn preload_in(dir: &Path) -> String {
     dir.join(entry::DIR).join(entry::PRELOAD).display().to_string()
 }
 
@@ -127,7 +127,7 @@ pub(crate) fn is_installed(dir: &Path) -> bool {
 }
 
 /// Writes the shim that this binary carries into `dir`, with its entry.
-pub(crate) fn install_library(dir: &Path) -> Result<()> {
+pub fn install_library(dir: &Path) -> Result<()> {
     make_public_dir(dir)?;
     if !is_loadable(dir) {
         return Err(ErrorKind::Invalid.because(format!(

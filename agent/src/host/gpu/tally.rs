@@ -2,23 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use parking_lot::Mutex;
 use ration_policy::Percent;
+use ration_shim_protocol::clock;
 
-use crate::host::cgroup::pids;
+use super::samples::{Cursor, Sample};
 use crate::host::users;
-use crate::model::{Cgroup, Outsider};
+use crate::model::Outsider;
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(250);
-/// NVML's own samples span at most this long, so a longer silence was idleness.
+/// NVML's own periods are at most this long.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(1);
 /// The most time between use and the poll that shows it.
 pub(super) const LATEST_SAMPLE: Duration = LONGEST_SAMPLE.saturating_add(POLL_EVERY);
-/// How long a process may be on a GPU with no shim attached: long enough to reattach after the
-/// agent's restart, and for NVML to forget one that has ended.
+/// How long shims have to find an agent that has restarted.
+const REATTACHING: Duration = Duration::from_millis(500);
+/// How long a process may be on a GPU with no shim attached before that is reported: long enough for NVML to
+/// forget one that has ended.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// What NVML has seen of one pod on one GPU.
@@ -34,52 +37,86 @@ pub(super) struct Seen {
     pub(super) beside: Duration,
 }
 
+type Members = Box<dyn Fn() -> Vec<u32> + Send + Sync>;
+
 pub(super) struct Watched {
-    cgroup: Cgroup,
+    members: Members,
+    since: Instant,
     tally: Mutex<BTreeMap<String, Seen>>,
-    /// By process, when it was first seen or last vouched for, and when it was last heard of.
-    processes: Mutex<HashMap<u32, (Instant, Instant)>>,
+    processes: Mutex<HashMap<u32, Process>>,
+    /// By GPU, when NVML was last asked by the shims' clock, and the bytes that each process held.
+    memory: Mutex<BTreeMap<String, (u64, BTreeMap<u32, u64>)>>,
+}
+
+struct Process {
+    /// When it was first seen or last vouched for, and when it was last heard of.
+    since: Instant,
+    heard: Instant,
+    was_vouched_for: bool,
+    /// By GPU, its use since then that has not been found to be unmetered.
+    in_doubt: BTreeMap<String, Duration>,
+}
+
+impl Process {
+    fn new(now: Instant, was_vouched_for: bool) -> Self {
+        Self { since: now, heard: now, was_vouched_for, in_doubt: BTreeMap::new() }
+    }
+
+    fn is_past_grace(&self) -> bool {
+        self.heard - self.since > GRACE
+    }
 }
 
 impl Watched {
-    pub(super) fn new(cgroup: &Cgroup) -> Self {
-        Self { cgroup: cgroup.clone(), tally: Mutex::default(), processes: Mutex::default() }
+    pub(super) fn new(members: Members) -> Self {
+        let (tally, processes, memory) = Default::default();
+        Self { members, since: Instant::now(), tally, processes, memory }
     }
 
     pub(super) fn tally(&self) -> BTreeMap<String, Seen> {
         self.tally.lock().clone()
     }
 
-    pub(super) fn vouch_for(&self, pids: &[u32]) {
-        let now = Instant::now();
-        let mut processes = self.processes.lock();
-        processes.retain(|_, (_, heard)| now - *heard < 5 * GRACE);
-        processes.extend(pids.iter().map(|pid| (*pid, (now, now))));
+    pub(super) fn each_measurement(&self, mut action: impl FnMut(&str, u64, &BTreeMap<u32, u64>)) {
+        self.memory.lock().iter().for_each(|(uuid, (at, by_pid))| action(uuid, *at, by_pid));
     }
 
-    fn is_unmetered(&self, pid: u32) -> bool {
+    /// A shim attaches before its process can use a GPU. So all the use of one that never has is unmetered.
+    pub(super) fn vouch_for(&self, pids: &[u32]) {
+        let now = Instant::now();
+        let (mut tally, mut processes) = (self.tally.lock(), self.processes.lock());
+        processes.retain(|_, process| now - process.heard < 5 * GRACE);
+        processes.extend(pids.iter().map(|pid| (*pid, Process::new(now, true))));
+        let is_unmetered = |it: &&mut Process| {
+            it.is_past_grace() || !it.was_vouched_for && now - self.since > REATTACHING
+        };
+        for (uuid, used) in processes
+            .values_mut()
+            .filter(is_unmetered)
+            .flat_map(|it| std::mem::take(&mut it.in_doubt))
+        {
+            tally.entry(uuid).or_default().unmetered += used;
+        }
+    }
+
+    /// Takes note of a process's use, and says whether it has had no shim for too long.
+    fn hear_of(&self, pid: u32, uuid: &str, used: Duration) -> bool {
         let now = Instant::now();
         let mut processes = self.processes.lock();
-        processes.retain(|_, (_, heard)| now - *heard < 5 * GRACE);
-        let (since, heard) = processes.entry(pid).or_insert((now, now));
-        *heard = now;
-        now - *since > GRACE
+        processes.retain(|_, process| now - process.heard < 5 * GRACE);
+        let process = processes.entry(pid).or_insert_with(|| Process::new(now, false));
+        process.heard = now;
+        *process.in_doubt.entry(uuid.to_owned()).or_default() += used;
+        process.is_past_grace()
     }
 }
 
 /// One process on one GPU, since the last poll.
 #[derive(Default)]
 struct Activity {
-    percent_sum: u32,
-    samples: u32,
+    used: Duration,
     memory_bytes: u64,
     is_listed: bool,
-}
-
-impl Activity {
-    fn used(&self, span: Duration) -> Duration {
-        span * self.percent_sum / (100 * self.samples.max(1))
-    }
 }
 
 #[derive(Default)]
@@ -87,43 +124,56 @@ pub(super) struct Poller {
     /// By GPU and process in no pod, its use and its memory.
     outside: BTreeMap<(String, u32), (Duration, u64)>,
     outside_since: Option<Instant>,
-    /// By GPU, the time of the newest sample, in microseconds.
-    newest: HashMap<String, u64>,
+    /// By GPU, with when it was last polled.
+    cursors: HashMap<String, (Cursor, Instant)>,
     /// By process, its pod if it has one, and when that was looked up.
     owners: HashMap<u32, (Weak<Watched>, Instant)>,
+    newest_pod: Option<Instant>,
+}
+
+fn calendar_micros() -> u64 {
+    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since.as_micros().try_into().unwrap_or(0)
 }
 
 impl Poller {
+    fn activities(&mut self, device: &nvml_wrapper::Device, uuid: &str) -> BTreeMap<u32, Activity> {
+        let mut by_pid = BTreeMap::new();
+        for process in device.running_compute_processes().unwrap_or_default() {
+            let memory_bytes =
+                if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { bytes } else { 0 };
+            by_pid.insert(
+                process.pid,
+                Activity { used: Duration::ZERO, memory_bytes, is_listed: true },
+            );
+        }
+        let start = || (Cursor::starting(calendar_micros()), Instant::now());
+        let (cursor, polled) = self.cursors.entry(uuid.to_owned()).or_insert_with(start);
+        let since =
+            cursor.since(calendar_micros(), std::mem::replace(polled, Instant::now()).elapsed());
+        // An idle GPU answers "not found".
+        let samples = device.process_utilization_stats(since).unwrap_or_default();
+        let is_known = |pid| {
+            by_pid.contains_key(&pid)
+                || self.owners.contains_key(&pid)
+                || users::status(pid).is_some()
+        };
+        let known = samples.iter().filter(|it| it.pid != 0 && is_known(it.pid));
+        let used = cursor.read(
+            calendar_micros(),
+            known.map(|it| Sample { pid: it.pid, at: it.timestamp, percent: it.sm_util }),
+        );
+        used.into_iter().for_each(|(pid, used)| by_pid.entry(pid).or_default().used = used);
+        by_pid
+    }
+
     pub(super) fn poll(
         &mut self,
         device: &nvml_wrapper::Device,
         uuid: &str,
         watched: &[Arc<Watched>],
     ) {
-        let since = self.newest.get(uuid).copied();
-        // An idle GPU answers "not found".
-        let samples = device.process_utilization_stats(since).unwrap_or_default();
-        let newest = samples.iter().map(|sample| sample.timestamp).max();
-        self.newest.extend(newest.map(|newest| (uuid.to_owned(), newest)));
-        let span = newest
-            .zip(since)
-            .map(|(newest, since)| Duration::from_micros(newest.saturating_sub(since)));
-        let span = span.filter(|span| *span <= LATEST_SAMPLE).unwrap_or(POLL_EVERY);
-
-        let mut by_pid: BTreeMap<u32, Activity> = BTreeMap::new();
-        for sample in samples.iter().filter(|sample| sample.pid != 0) {
-            let activity = by_pid.entry(sample.pid).or_default();
-            activity.percent_sum += sample.sm_util.min(100);
-            activity.samples += 1;
-        }
-        for process in device.running_compute_processes().unwrap_or_default() {
-            let activity = by_pid.entry(process.pid).or_default();
-            activity.is_listed = true;
-            if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
-                activity.memory_bytes = bytes;
-            }
-        }
-
+        let (asked_at, by_pid) = (clock::now(), self.activities(device, uuid));
         let owned: Vec<_> = by_pid
             .iter()
             .filter_map(|(pid, did)| Some((self.owner(*pid, watched)?, *pid, did)))
@@ -134,8 +184,8 @@ impl Poller {
             let is_there = || activity.is_listed || users::status(*pid).is_some();
             if owned.iter().all(|(_, owned, _)| owned != pid) && is_there() {
                 let (used, memory) = self.outside.entry((uuid.to_owned(), *pid)).or_default();
-                (*used, *memory) = (*used + activity.used(span), activity.memory_bytes);
-                beside += activity.used(span);
+                (*used, *memory) = (*used + activity.used, activity.memory_bytes);
+                beside += activity.used;
             }
         }
         for pod in watched {
@@ -147,12 +197,13 @@ impl Poller {
             let seen = tally.entry(uuid.to_owned()).or_default();
             (seen.memory_bytes, seen.unmetered_pids) = (0, Vec::new());
             seen.beside += beside;
+            let held =
+                own.clone().map(|(_, pid, activity)| (*pid, activity.memory_bytes)).collect();
+            pod.memory.lock().insert(uuid.to_owned(), (asked_at, held));
             for (_, pid, activity) in own {
-                let used = activity.used(span);
-                seen.used += used;
+                seen.used += activity.used;
                 seen.memory_bytes = seen.memory_bytes.saturating_add(activity.memory_bytes);
-                if pod.is_unmetered(*pid) {
-                    seen.unmetered += used;
+                if pod.hear_of(*pid, uuid, activity.used) {
                     seen.unmetered_pids.push(*pid);
                 }
             }
@@ -173,11 +224,13 @@ impl Poller {
         std::mem::take(&mut self.outside).into_iter().map(describe).collect()
     }
 
-    /// Answers are kept for a second, since finding one reads the watched cgroups.
+    /// Answers are kept for a second or until a pod is added, since finding one reads the watched cgroups.
     fn owner(&mut self, pid: u32, watched: &[Arc<Watched>]) -> Option<Arc<Watched>> {
-        self.owners.retain(|_, (_, found)| found.elapsed() < Duration::from_secs(1));
+        let newest = watched.last().map(|pod| pod.since);
+        let is_same = std::mem::replace(&mut self.newest_pod, newest) == newest;
+        self.owners.retain(|_, (_, found)| is_same && found.elapsed() < Duration::from_secs(1));
         let (owner, _) = self.owners.entry(pid).or_insert_with(|| {
-            let owner = watched.iter().find(|pod| pids(&pod.cgroup).contains(&pid));
+            let owner = watched.iter().find(|pod| (pod.members)().contains(&pid));
             (owner.map_or_else(Weak::new, Arc::downgrade), Instant::now())
         });
         owner.upgrade()

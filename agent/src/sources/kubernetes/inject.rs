@@ -8,11 +8,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ration_policy::Percent;
-use ration_proto::deviceplugin::{CdiDevice, ContainerAllocateResponse, Mount};
+use ration_proto::deviceplugin::{ContainerAllocateResponse, Mount};
 use ration_shim_embed::entry;
 use ration_shim_protocol::{DEFAULT_DIR, NO_GPU_DIR, SOCKET_FILE, TERMS_FILE};
 
 use super::allocations::Granted;
+use super::delivery::{self, Routes, VISIBLE_DEVICES};
 use crate::config::{Config, Injection};
 use crate::host::gpu::{LIBRARY, install_file, install_library, make_public_dir, preload_in};
 use crate::model::{Device, ErrorKind, Grant, Result, ShimSource};
@@ -22,7 +23,6 @@ const IN_CONTAINER: &str = "/opt/ration";
 const PRELOAD_FILE: &str = "ld.so.preload";
 const CONTAINERS: &str = "containers";
 const NO_GPU: &str = "no-gpu";
-const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 /// The limit of a container that reaches its GPU before the agent has found its pod, or has no tokens.
 const UNCLAIMED: Percent = Percent(1.0);
 
@@ -112,20 +112,11 @@ pub(super) fn with_gpus(
     handle: &Handle,
     dir: PathBuf,
     grants: Vec<Grant>,
+    routes: &Routes,
 ) -> Result<ContainerAllocateResponse> {
     let mut response = with_shim(handle, &dir, DEFAULT_DIR);
-    let uuids = grants.iter().map(|grant| grant.gpu.as_str());
-    match handle.config().kubernetes.gpu_injection {
-        Injection::Env => {
-            _ = response
-                .envs
-                .insert(VISIBLE_DEVICES.to_owned(), uuids.collect::<Vec<_>>().join(","))
-        }
-        Injection::Cdi => {
-            response.cdi_devices =
-                uuids.map(|uuid| CdiDevice { name: format!("nvidia.com/gpu={uuid}") }).collect()
-        }
-    }
+    let uuids = Vec::from_iter(grants.iter().map(|grant| grant.gpu.as_str()));
+    delivery::deliver(&handle.config().kubernetes, routes, &uuids, &mut response)?;
     post(handle, dir, grants)?;
     Ok(response)
 }

@@ -6,6 +6,8 @@
 mod advertise;
 mod allocations;
 mod annotations;
+mod cdi;
+mod delivery;
 mod events;
 mod follow;
 mod inject;

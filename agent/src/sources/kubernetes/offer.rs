@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ration_policy::TokenRate;
 use ration_proto::deviceplugin::Device;
 
+use super::delivery::Routes;
 use super::slots;
 use crate::model::{self, ErrorKind, Result, Snapshot};
 
@@ -17,6 +18,7 @@ pub(super) struct Offer {
     pub(super) tokens: Vec<u32>,
     /// The GPUs that Ration sells here, healthy or not.
     pub(super) gpus: Vec<model::Device>,
+    pub(super) routes: Routes,
 }
 
 fn device(id: String, healthy: bool) -> Device {
@@ -49,11 +51,12 @@ fn token_ids(count: u32, held: &BTreeSet<u32>) -> Vec<u32> {
 
 impl Offer {
     /// The scheduler counts what manifests ask for. Whatever else is booked has to be withheld.
-    pub(super) fn of(node: &Snapshot, held: &BTreeSet<u32>) -> Self {
+    pub(super) fn of(node: &Snapshot, held: &BTreeSet<u32>, routes: Routes) -> Self {
         let unseen = node.pods.iter().map(|pod| pod.spec.booked() - pod.spec.scheduled());
         Self {
             tokens: token_ids(whole(node.tokens - unseen.sum()), held),
             gpus: node.offered.clone(),
+            routes,
         }
     }
 
@@ -63,9 +66,8 @@ impl Offer {
 
     pub(super) fn slot_devices(&self, per_gpu: u32) -> Vec<Device> {
         let of = |gpu: &model::Device| {
-            (0..per_gpu)
-                .map(|slot| device(slots::id(&gpu.uuid, slot), gpu.healthy))
-                .collect::<Vec<_>>()
+            let healthy = gpu.healthy && self.routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
+            (0..per_gpu).map(|slot| device(slots::id(&gpu.uuid, slot), healthy)).collect::<Vec<_>>()
         };
         self.gpus.iter().flat_map(of).collect()
     }
@@ -89,7 +91,7 @@ mod tests {
     #[test]
     fn the_most_tokens_just_fit_kubelets_message() {
         let size = |tokens: Vec<u32>| {
-            ListAndWatchResponse { devices: Offer { tokens, gpus: Vec::new() }.token_devices() }
+            ListAndWatchResponse { devices: Offer { tokens, ..Offer::default() }.token_devices() }
                 .encoded_len()
         };
         assert!(size(token_ids(u32::MAX, &BTreeSet::new())) <= 4 << 20);

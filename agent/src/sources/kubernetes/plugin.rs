@@ -129,7 +129,7 @@ impl Plugin {
         let _ = self.shared.wake.try_send(());
         let response = match inject::container_dir(&handle.config(), &granted) {
             _ if offer.gpus.is_empty() => Ok(ContainerAllocateResponse::default()),
-            Some(dir) => inject::with_gpus(handle, dir, grants),
+            Some(dir) => inject::with_gpus(handle, dir, grants, &offer.routes),
             None => Ok(inject::without_gpus(handle)),
         };
         // Only now, or a slow disk would part a pod's containers.

@@ -197,6 +197,11 @@ impl PodChannel {
         self.pod.attached_pids()
     }
 
+    /// The same, and those that have left since the last call.
+    pub fn take_recent_pids(&self) -> Vec<u32> {
+        [self.pod.attached_pids(), self.pod.take_departed()].concat()
+    }
+
     /// How many times a shim has been turned away for speaking another version of the channel.
     pub fn version_mismatches(&self) -> u64 {
         self.pod.version_mismatches.load(SeqCst)

@@ -32,6 +32,7 @@ pub(super) struct Pod {
 struct State {
     /// The slots in use, each with its pid once that has been welcomed.
     slots: BTreeMap<usize, Option<u32>>,
+    departed: Vec<u32>,
     /// When the pod first got its pages. Until then they are not touched, and take no memory.
     shared_at: Option<u64>,
     gpus: Vec<Opened>,
@@ -201,7 +202,14 @@ impl Pod {
     }
 
     pub(super) fn free_slot(&self, slot: usize) {
-        lock(&self.state).slots.remove(&slot);
+        let mut state = lock(&self.state);
+        let pid =
+            state.slots.remove(&slot).flatten().filter(|_| state.departed.len() < MAX_PROCESSES);
+        state.departed.extend(pid);
+    }
+
+    pub(super) fn take_departed(&self) -> Vec<u32> {
+        std::mem::take(&mut lock(&self.state).departed)
     }
 
     pub(super) fn attached_pids(&self) -> Vec<u32> {

@@ -43,6 +43,13 @@ seccompProfile:
   type: RuntimeDefault
 {{- end }}
 
+{{/* As JSON. Some nodes' /etc is read-only, so /etc/cdi is not mounted unasked. */}}
+{{- define "ration.cdiDirs" -}}
+{{- $usual := dict "auto" (list "/var/run/cdi") "cdi" (list "/etc/cdi" "/var/run/cdi") }}
+{{- $isUsed := and (hasKey $usual .Values.gpuInjection) (not .Values.observe.enabled) }}
+{{- ternary ((.Values.cdi).dirs | default (get $usual .Values.gpuInjection)) list $isUsed | toJson }}
+{{- end }}
+
 {{- define "ration.config" -}}
 interval = {{ toJson .Values.interval }}
 state_dir = {{ toJson .Values.stateDir }}
@@ -83,6 +90,11 @@ lease = {{ toJson .Values.shim.lease }}
 enabled = true
 kubelet_dir = {{ toJson .Values.kubeletDir }}
 gpu_injection = {{ toJson .Values.gpuInjection }}
+cdi_kind = {{ (.Values.cdi).kind | default "nvidia.com/gpu" | toJson }}
+cdi_dirs = {{ include "ration.cdiDirs" . }}
+{{- with .Values.driverDir }}
+driver_dir = {{ toJson . }}
+{{- end }}
 kuscale_manifests = {{ .Values.kuscaleManifests }}
 observe_selector = {{ toJson .Values.observe.selector }}
 {{- if .Values.collector.enabled }}

@@ -1,6 +1,7 @@
 {{- $name := printf "%s-agent" (include "ration.name" .) }}
 {{- $observe := .Values.observe.enabled }}
 {{- $cgroups := ternary (list "/cpu" "/cpuacct") (list "") (and $observe .Values.observe.cgroupV1) }}
+{{- $cdiDirs := include "ration.cdiDirs" . | fromJsonArray }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "ration.metadata" (list . "agent") | nindent 2 }}
@@ -35,6 +36,9 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: agent
         checksum/config: {{ include "ration.config" . | sha256sum }}
+        {{- range $key, $value := .Values.agent.podAnnotations }}
+        {{ toJson $key }}: {{ toJson $value }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       # A shim's peer credentials and NVML both name processes by the host's pids.
@@ -53,7 +57,11 @@ spec:
         - name: agent
           {{- include "ration.image" . | nindent 10 }}
           command: [ration, agent, --config, /etc/ration/agent.toml]
+          {{- if .Values.agent.privileged }}
+          securityContext: {privileged: true, runAsUser: {{ ternary 65532 0 $observe }}, readOnlyRootFilesystem: true}
+          {{- else }}
           securityContext: {{- include "ration.securityContext" (ternary 65532 0 $observe) | nindent 12 }}
+          {{- end }}
           resources: {{ toJson .Values.agent.resources }}
           env:
             - name: RATION_NODE_NAME
@@ -95,6 +103,9 @@ spec:
             - {name: device-plugins, mountPath: "{{ .Values.kubeletDir }}/device-plugins"}
             - {name: pod-resources, mountPath: "{{ .Values.kubeletDir }}/pod-resources", readOnly: true}
             {{- end }}
+            {{- range $index, $dir := $cdiDirs }}
+            - {name: cdi-{{ $index }}, mountPath: {{ toJson $dir }}}
+            {{- end }}
             {{- if .Values.collector.enabled }}
             - {name: collector, mountPath: /var/run/secrets/ration, readOnly: true}
             {{- end }}
@@ -128,6 +139,9 @@ spec:
         - {name: state, hostPath: {path: {{ toJson .Values.stateDir }}, type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: Directory}}
+        {{- end }}
+        {{- range $index, $dir := $cdiDirs }}
+        - {name: cdi-{{ $index }}, hostPath: {path: {{ toJson $dir }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- if .Values.collector.enabled }}
         - name: collector

@@ -34,7 +34,7 @@ pub fn with_slots(tokens: u32, slots: u32) -> Value {
 impl Cluster {
     /// Starts a cluster, and installs the chart with the `ration` that was built beside this test.
     pub fn start() -> Self {
-        let cluster = Self { dir: public_dir(), driver: Driver::install() };
+        let cluster = Self { dir: public_dir(), driver: Driver::awkward() };
         let image = cluster.dir.path().join("image.tar");
         Command::new(in_repository("deploy/pack-image.sh"))
             .arg(built("ration"))
@@ -86,6 +86,12 @@ impl Cluster {
 
     /// Installs or upgrades the chart with these flags, and waits until the agent is ready.
     pub fn install(&self, flags: &str) {
+        self.upgrade(flags);
+        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 90s");
+    }
+
+    /// The same, without the wait.
+    pub fn upgrade(&self, flags: &str) {
         let [env, volumes, mounts] = self.driver_parts();
         let values = self.dir.path().join("values.json");
         fs::write(&values, json!({"agent": {"extraEnv": env, "extraVolumes": volumes, "extraVolumeMounts": mounts}}).to_string()).unwrap();
@@ -94,7 +100,6 @@ impl Cluster {
             values.display()
         ));
         helm.arg(in_repository("deploy/helm/ration")).succeeds();
-        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 90s");
     }
 
     /// `ration` on the node.

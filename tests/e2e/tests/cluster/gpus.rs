@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-const GIB: u64 = 1 << 30;
+/// What processes can have of a GPU.
+const CARD: u64 = fake_cuda::GPU_MEMORY - fake_cuda::RESERVED_MEMORY;
 
 /// With the usual bank, a short job's share would depend on how long kubelet took to start it.
 fn small_bank() -> Value {
@@ -41,7 +42,7 @@ pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
         .unwrap()
         .push(json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}));
     for (name, container) in [
-        ("quarter", cluster.load("info --alloc-mib 5000", with_slots(50, 2))),
+        ("quarter", cluster.load("info --alloc-mib 3800", with_slots(50, 2))),
         ("two", cluster.load("queue --seconds 5 --devices 0,1", with_slots(150, 12))),
         ("none", none),
         ("musl", musl_container(cluster)),
@@ -57,14 +58,14 @@ pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
             &quarter["devices"][0]["memory_total"],
             &quarter["devices"][0]["alloc_status"]
         ],
-        [1, 4 * GIB, 2]
+        [1, CARD / 4, 2]
     );
     assert_eq!(cluster.report("none")["device_count"], 0);
     cluster.wait_for_phase("musl", &["Succeeded"]);
 
     let two = cluster.report("two");
     let each = |field: &str| [0, 1].map(|device| two["devices"][device][field].as_f64().unwrap());
-    assert_within(each("memory_total").iter().sum::<f64>() / GIB as f64, 24.0..=24.0);
+    assert_within(each("memory_total").iter().sum::<f64>() / CARD as f64, 1.5..=1.5);
     each("gpu_share").into_iter().for_each(|share| assert_within(share, 0.15..=0.45));
 }
 
@@ -120,6 +121,13 @@ pub fn no_gpu_is_sold_twice_or_when_it_is_broken(cluster: &Cluster) {
         cluster.wait_for_allocatable(tokens, slots);
         fs::remove_file(cluster.driver.dir().join(switch)).unwrap();
     }
+    cluster.wait_for_allocatable("800", "16");
+    for (switch, text, tokens, slots) in [("xid", "1 48", "500", "8"), ("unloaded", "", "200", "0")]
+    {
+        fs::write(cluster.driver.dir().join(switch), text).unwrap();
+        cluster.wait_for_allocatable(tokens, slots);
+    }
+    fs::remove_file(cluster.driver.dir().join("unloaded")).unwrap();
     cluster.wait_for_allocatable("800", "16");
     for (nvidia, tokens, slots) in [("2", "200", "0"), ("0", "800", "16")] {
         cluster.patch(

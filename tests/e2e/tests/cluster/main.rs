@@ -6,6 +6,7 @@
 mod cluster;
 mod collector;
 mod gpus;
+mod injection;
 mod lifecycle;
 mod modes;
 mod placement;
@@ -47,7 +48,7 @@ const PATIENT: &[Check] = checks![
     lifecycle::an_agent_comes_back_on_a_read_only_disk,
 ];
 
-/// These measure shares, and so have the cores to themselves. The last five change the installation.
+/// These measure shares, and so have the cores to themselves. The last six change the installation.
 const MEASURING: &[Check] = checks![
     pods::a_busy_pod_is_held_to_its_tokens_from_the_start,
     pods::pods_share_the_cpu_by_their_tokens_and_not_their_requests,
@@ -57,6 +58,7 @@ const MEASURING: &[Check] = checks![
     gpus::init_containers_sidecars_and_jobs_share_one_budget,
     pods::a_pod_borrows_until_it_is_ready_and_again_when_it_restarts,
     lifecycle::steering_and_registration_go_on_without_the_api_server,
+    injection::the_driver_comes_through_the_toolkits_or_the_operators_specification,
     modes::a_borrower_takes_what_a_pod_with_no_tokens_leaves,
     modes::spreading_parts_pods_that_arrive_together_but_not_a_pods_containers,
     lifecycle::an_upgrade_rests_pods_and_an_uninstall_frees_them,

@@ -25,3 +25,45 @@ fn chart_values() {
     let unknown = template(&[("noSuchValue".into(), "1".into())]).output().unwrap();
     assert!(!unknown.status.success(), "a removed value would be accepted too");
 }
+
+#[test]
+fn each_platforms_values_give_the_agent_nvml_and_its_way_to_hand_gpus_out() {
+    if !have_programs(&["helm"]) {
+        return;
+    }
+    let wanted: [(&str, &[&str]); 4] = [
+        (
+            "gpu-operator",
+            &["runtimeClassName: nvidia", "gpu_injection = \"auto\"", "path: \"/var/run/cdi\""],
+        ),
+        (
+            "gpu-operator-nri",
+            &["\"nvidia.cdi.k8s.io/container.agent\": \"management.nvidia.com/gpu=all\""],
+        ),
+        (
+            "gke",
+            &[
+                "privileged: true",
+                "/usr/local/nvidia/lib64",
+                "gpu_injection = \"devices\"",
+                "cdi_dirs = []",
+            ],
+        ),
+        (
+            "bottlerocket",
+            &[
+                "/var/run/nvidia-container-devices/all",
+                "gpu_injection = \"cdi\"",
+                "path: \"/etc/cdi\"",
+            ],
+        ),
+    ];
+    for (platform, texts) in wanted {
+        let rendered = template(&[])
+            .arg("-f")
+            .arg(in_repository(&format!("deploy/platforms/{platform}.yaml")))
+            .succeeds();
+        texts.iter().for_each(|text| assert!(rendered.contains(text), "{platform} lacks {text}"));
+        assert_eq!(rendered.contains("privileged: true"), platform == "gke");
+    }
+}

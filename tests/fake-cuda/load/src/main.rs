@@ -144,6 +144,7 @@ fn run(options: &Options) -> Outcome {
         .devices
         .clone()
         .unwrap_or_else(|| (0..if options.mode == Mode::Info { count } else { 1 }).collect());
+    options.open.into_iter().try_for_each(gpu_probe::open)?;
     let prepared =
         devices.iter().map(|&device| prepare(options, device)).collect::<Outcome<Vec<_>>>()?;
 

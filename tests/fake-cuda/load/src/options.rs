@@ -13,6 +13,7 @@ usage: cuda-load queue  [--seconds 5]  launches without pause, as deep as the dr
        cuda-load info   [--seconds 0]  reports devices and memory, then stays that long
 
   --devices 0,1   the ordinals to use, a thread each (0; info: all)
+  --open N        one more ordinal to open, and leave idle
   --kernel-us N   a kernel's length (1000)
   --alloc-mib N   memory to allocate on each device first (0)
   --form F        kernel, ex, cooperative, per-thread, graph or grid (kernel)
@@ -47,6 +48,7 @@ pub struct Options {
     pub gpu_ms: u32,
     pub cpu_threads: u32,
     pub devices: Option<Vec<i32>>,
+    pub open: Option<i32>,
     pub kernel_us: u32,
     pub alloc_mib: u32,
     pub form: Form,
@@ -77,6 +79,7 @@ impl Options {
             gpu_ms: 500,
             cpu_threads: 1,
             devices: None,
+            open: None,
             kernel_us: 1000,
             alloc_mib: 0,
             form: Form::Kernel,
@@ -115,6 +118,7 @@ impl Options {
                 self.devices =
                     Some(text.split(',').map(|one| number(flag, one)).collect::<Outcome<_>>()?)
             }
+            ("--open", _) => self.open = Some(number(flag, text)?),
             ("--kernel-us", _) => self.kernel_us = number(flag, text)?,
             ("--alloc-mib", _) => self.alloc_mib = number(flag, text)?,
             ("--streams", _) => self.streams = number(flag, text)?,

@@ -98,3 +98,23 @@ fn the_real_drivers_launches_and_allocations_are_hooked_or_excused() {
     }
     assert!(found["lookups_wrapped"].as_u64().unwrap() > 500);
 }
+
+#[test]
+fn the_probes_kernels_assemble_for_old_and_new_gpus() {
+    let Some(dir) = installed("ptxas") else { return };
+    let kernels =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates/gpu-probe/src/kernels.ptx");
+    for target in ["sm_50", "sm_70", "sm_80", "sm_90", "sm_120"] {
+        let mut assembler = Command::new(dir.join("nvidia/cuda_nvcc/bin/ptxas"));
+        let ran = assembler
+            .args(["-v", "-arch", target, "-o", "/dev/null"])
+            .arg(&kernels)
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&ran.stderr);
+        assert!(
+            ran.status.success() && said.contains("'spin'") && said.contains("'await_flag'"),
+            "{said}"
+        );
+    }
+}

@@ -277,11 +277,9 @@ fn a_pod_with_two_gpus_and_its_neighbour_get_their_limits() {
     for (busy_on, kernel_us) in [("0", 1000), ("0,1", 1000), ("0,1", 100), ("0,1", 5000)] {
         let node = Node::start();
         let pods = [node.pod("a", 0.5), node.pod("b", 0.5)];
-        let mut opener = Running::start(&mut node.load("a", "info --devices 1 --seconds 60"));
-        opener.line();
         let kernels = format!("--kernel-us {kernel_us}");
         let clients = [
-            node.saturate("a", &format!("{kernels} --devices {busy_on}")),
+            node.saturate("a", &format!("{kernels} --open 1 --devices {busy_on}")),
             node.saturate("b", &kernels),
         ];
         let both: [(_, &[_], _); 2] =

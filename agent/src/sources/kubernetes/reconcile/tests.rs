@@ -288,7 +288,13 @@ fn what_an_operator_adds_to_a_reservation_is_withheld_from_the_scheduler() {
     cluster.run(1);
     let mut offered = |tokens| {
         cluster.world.ask(reserve("ns/web", tokens)).unwrap();
-        Offer::of(&cluster.world.engine.as_ref().unwrap().snapshot(), &BTreeSet::new()).tokens.len()
+        Offer::of(
+            &cluster.world.engine.as_ref().unwrap().snapshot(),
+            &BTreeSet::new(),
+            Default::default(),
+        )
+        .tokens
+        .len()
     };
     assert_eq!([offered(50.0), offered(80.0), offered(10.0)], [800, 770, 800]);
 }

@@ -5,6 +5,7 @@ mod agent;
 mod borrowing;
 mod collector;
 mod cpu;
+mod fidelity;
 mod latency;
 mod people;
 mod scenarios;
@@ -63,6 +64,10 @@ fn main() {
         ("gpu-files", cpu::gpu_files),
         ("deep-queue", shim::deep_queue),
         ("phases", shim::phases),
+        ("lone-pod", fidelity::lone_pod),
+        ("gpu-request", fidelity::request),
+        ("gpu-shares", fidelity::shares),
+        ("nvml-bursts", fidelity::bursts),
         ("agent", agent::overhead),
         ("many-pods", agent::scaling),
         ("scenarios", scenarios::scaled),

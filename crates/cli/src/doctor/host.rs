@@ -1,4 +1,4 @@
-//! `ration doctor`: whether this host can run Ration, and what to do if not.
+//! Whether this host can run Ration, and what to do if not.
 
 use std::process::ExitCode;
 
@@ -6,16 +6,9 @@ use anyhow::Result;
 use ration_agent::ErrorKind;
 use ration_proto::v1;
 
+use super::verdict::Verdict;
 use crate::client::Server;
 use crate::output::{amount, table};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Ok,
-    /// Worth knowing, but Ration works.
-    Note,
-    Fail,
-}
 
 type Finding = (Verdict, &'static str, String);
 
@@ -52,16 +45,10 @@ pub fn run(server: &Server) -> Result<ExitCode> {
     }
 
     let row = |(verdict, subject, detail): &Finding| {
-        let verdict = match verdict {
-            Verdict::Ok => "ok",
-            Verdict::Note => "note",
-            Verdict::Fail => "FAIL",
-        };
-        vec![verdict.to_owned(), (*subject).to_owned(), detail.clone()]
+        vec![verdict.word().to_owned(), (*subject).to_owned(), detail.clone()]
     };
     table(&findings.iter().map(row).collect::<Vec<_>>())?;
-    let failed = findings.iter().any(|finding| finding.0 == Verdict::Fail);
-    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(Verdict::exit_code(findings.iter().map(|finding| finding.0)))
 }
 
 /// The agent's state, then each of its pods' problems.
@@ -73,28 +60,38 @@ fn agent(server: &Server) -> Vec<Finding> {
             "not running; `ration run` steers its command by itself".to_owned(),
         )];
     }
-    let ask = || -> Result<Vec<Finding>> {
-        let client = server.connect_agent()?;
-        let v1::Node {
-            agent_version, pods, reserved_tokens, tokens, observe_only, problems, ..
-        } = client.nodes()?.pop().unwrap_or_default();
-        let summary = format!(
-            "{} is version {agent_version}, with {pods} pod(s) and {} of {} tokens reserved{}",
-            client.label,
-            amount(reserved_tokens),
-            amount(tokens),
-            if observe_only { ", observing only" } else { "" },
-        );
-        let mut findings = vec![(Verdict::Ok, "agent", summary)];
-        findings.extend(problems.into_iter().map(|problem| (Verdict::Fail, "agent", problem)));
-        for pod in client.list(v1::ListPodsRequest::default())? {
-            findings.extend(
-                pod.problems.iter().map(|problem| {
-                    (Verdict::Fail, "pod", format!("{}: {problem}", pod.full_name()))
-                }),
+    let ask =
+        || -> Result<Vec<Finding>> {
+            let client = server.connect_agent()?;
+            let v1::Node {
+                agent_version,
+                pods,
+                reserved_tokens,
+                tokens,
+                observe_only,
+                problems,
+                gpus,
+                ..
+            } = client.nodes()?.pop().unwrap_or_default();
+            let summary = format!(
+                "{} is version {agent_version}, with {pods} pod(s) and {} of {} tokens reserved{}",
+                client.label,
+                amount(reserved_tokens),
+                amount(tokens),
+                if observe_only { ", observing only" } else { "" },
             );
-        }
-        Ok(findings)
-    };
+            let mut findings = vec![(Verdict::Ok, "agent", summary)];
+            findings.extend(problems.into_iter().map(|problem| (Verdict::Fail, "agent", problem)));
+            let unfit = gpus.iter().filter(|gpu| !gpu.healthy);
+            findings.extend(unfit.map(|gpu| {
+                (Verdict::Fail, "GPU", format!("{} is unhealthy: see the agent's log", gpu.id))
+            }));
+            for pod in client.list(v1::ListPodsRequest::default())? {
+                findings.extend(pod.problems.iter().map(|problem| {
+                    (Verdict::Fail, "pod", format!("{}: {problem}", pod.full_name()))
+                }));
+            }
+            Ok(findings)
+        };
     ask().unwrap_or_else(|error| vec![(Verdict::Fail, "agent", format!("{error:#}"))])
 }
