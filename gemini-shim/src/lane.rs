@@ -198,9 +198,12 @@ impl Lane {
         let start = head.running_since().unwrap_or(0);
         if self.outlier == Some(head.keys[0]) && start > head.submitted.end {
             // The run before it has kept it waiting, and probably had longer kernels too.
-            let could_be = start.saturating_sub(head.run.count.saturating_mul(length));
-            settled.billed +=
-                view.account.busy.mark(could_be.max(head.run.since).max(self.last_span_end)..start);
+            let could_take = head.run.count.saturating_mul(length);
+            let from = start.saturating_sub(could_take).max(head.run.since).max(self.last_span_end);
+            settled.billed += view.account.busy.mark(from..start);
+            if start.saturating_sub(from) > could_take / 2 {
+                self.tail.lengthen_if_like(&head.run, length);
+            }
         }
         Ok(finished)
     }

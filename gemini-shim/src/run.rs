@@ -41,6 +41,15 @@ impl Run {
             (self.count + count, self.nanos + nanos, self.left + nanos);
     }
 
+    /// Takes each launch to be this long, if on average they were expected to be like those of a run that has
+    /// proved to be so. No later timing may come in time to show it.
+    pub fn lengthen_if_like(&mut self, other: &Self, length: u64) {
+        let [own, others] = [&*self, other].map(|run| run.nanos / run.count.max(1));
+        if own.abs_diff(others) <= others / 8 {
+            self.add((0, self.count * length.saturating_sub(own)), self.left_since);
+        }
+    }
+
     /// Bills what should have run by `until`, on a stream that was busy up to `cursor`, and moves that on.
     pub fn advance(&mut self, view: &View<'_>, cursor: &mut u64, until: u64) -> u64 {
         if let Some((count, key)) = self.unknown.take() {

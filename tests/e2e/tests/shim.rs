@@ -182,7 +182,9 @@ fn a_process_that_bypasses_the_shim_is_flagged_and_billed() {
     let agent = agent_with(&driver);
     let _cheat =
         start(&agent, &driver, "cheat", "--tokens 60 -- env -u LD_PRELOAD", "queue --seconds 60");
-    assert!(agent.ration("explain cheat").succeeds().contains("bypasses the shim"));
+    wait_for(5.0, "a finding", || {
+        agent.ration("explain cheat").succeeds().contains("bypasses the shim")
+    });
     wait_for(5.0, "billing", || agent.number("cheat", "/gpus/0/usage_percent") > 60.0);
     wait_for(5.0, "a debt", || agent.number("cheat", "/queue_tokens") < -300.0);
     wait_for(3.0, "a warning", || agent.log().contains("bypasses the shim"));
