@@ -69,6 +69,11 @@ impl Estimate {
         self.streak + 1 >= STEADY
     }
 
+    /// Whether it is steady, and has had no outlier that it is still being watched for.
+    pub fn is_regular(self) -> bool {
+        self.is_steady() && self.doubt < LEAST_DOUBT
+    }
+
     pub fn is_near(self, sample: u64) -> bool {
         sample.abs_diff(self.nanos) <= self.nanos / 10 + 2 * US
     }

@@ -93,7 +93,8 @@ fn gated(launch: Launch, stream: Key, call: &dyn Fn() -> Status) -> Status {
         Err(status) => return status,
     };
     let keys = [launch.key(stream), Key::of(launch.work)];
-    let is_trusted = ESTIMATES.get(keys[0]).is_some_and(Estimate::trusted) && !gpu.pod.time_all;
+    let known = ESTIMATES.get(keys[0]).filter(|_| !gpu.pod.time_all);
+    let is_trusted = known.is_some_and(Estimate::trusted);
     let may_overdraw = IS_TIMING.get();
     if may_overdraw {
         OVERDRAWN.set(Some(gpu));
@@ -105,11 +106,15 @@ fn gated(launch: Launch, stream: Key, call: &dyn Fn() -> Status) -> Status {
     };
     // A capture may have begun while this thread was held.
     let (is_live, now) = (driver::is_live(launch.stream), clock::now());
+    let is_spared = queue.is_visiting
+        && known.is_some_and(Estimate::is_regular)
+        && !queue.pace.times_a_visit(now);
     let lane = queue.lane(stream, context, now);
     let (has_room, is_busy) = (lane.spans.len() < MOST_SPANS, lane.is_busy());
     let unknown = lane.stuck_for(now).map_or(UNKNOWN, |_| UNKNOWN_WHILE_STUCK);
-    let events =
-        (is_live && has_room).then(|| queue.timer(context).take_events(context, is_busy)).flatten();
+    let events = (is_live && has_room && !is_spared)
+        .then(|| queue.timer(context).take_events(context, is_busy))
+        .flatten();
     queue.launching += 1;
     // The driver may block, and must not hold the other threads up.
     drop(queue);

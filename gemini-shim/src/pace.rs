@@ -10,6 +10,7 @@ const LEAST_STRIDE: u64 = MS;
 /// A run that ends late may hide a long kernel. Each this much of the delay pays for timing one more launch.
 const DELAY_PER_TIMING: u64 = 256 * US;
 const MOST_IN_A_ROW: u64 = 256;
+const VISITS_PER_TIMING: u64 = 8;
 const MOST_CREDIT: i64 = 25 * MS.cast_signed();
 
 #[derive(Default)]
@@ -47,8 +48,17 @@ impl Pace {
             self.in_a_row = left;
             return 0;
         }
-        self.random = (self.random ^ now).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mean = LEAST_STRIDE + self.stride;
-        mean / 2 + (self.random >> 32) % mean
+        mean / 2 + self.below(mean, now)
+    }
+
+    /// Whether to time a regular kernel that is launched out of turn. Its events could cost it a time slice.
+    pub fn times_a_visit(&mut self, now: u64) -> bool {
+        self.below(VISITS_PER_TIMING, now) == 0
+    }
+
+    fn below(&mut self, bound: u64, now: u64) -> u64 {
+        self.random = (self.random ^ now).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (self.random >> 32) % bound
     }
 }

@@ -16,7 +16,7 @@ use crate::model::{
     Cgroup, ErrorKind, GpuLimit, GpuReading, GpuTerms, GpuTotals, Problem, Result, ShimSource,
 };
 
-/// The limit on a GPU that has just been opened, until the next tick, unless savings buy more.
+/// The limit on a GPU that has just been opened, until the next tick, unless the pod's tokens buy more.
 const OPENING: Percent = Percent(10.0);
 /// How long limits stay in force after the next tick is due.
 const GRACE: Duration = Duration::from_millis(900);

@@ -14,13 +14,14 @@ use crate::units::{Percent, Seconds, TokenRate, Tokens};
 const TOLERATED_DEBT: Seconds = Seconds(0.25);
 
 impl Pod {
-    /// What its savings buy of a GPU that it has not opened yet.
+    /// What an even part of its income and savings buys of a GPU that it has not opened yet.
     pub fn opening_gpu_limit(&self) -> Percent {
         if !self.pays_for_use() || self.mode != Mode::Steered {
             return Percent::ZERO;
         }
-        let Standing { queue, interval, .. } = self.standing(self.tick);
-        let even_part = queue / horizon(interval, &self.lanes) / (self.lanes.len() + 1) as f64;
+        let Standing { income, queue, interval, .. } = self.standing(self.tick);
+        let even_part =
+            (income + queue / horizon(interval, &self.lanes)) / (self.lanes.len() + 1) as f64;
         let ceiling = self.terms.gpu.ceiling.unwrap_or(Percent::WHOLE);
         (even_part / self.prices.gpu()).max(Percent::ZERO).min(ceiling)
     }
