@@ -37,6 +37,8 @@ pub(super) struct Seen {
     pub(super) beside: Duration,
 }
 
+/// When NVML was asked, by the shims' clock, and the bytes that each process held.
+type Measurement = (u64, BTreeMap<u32, u64>);
 type Members = Box<dyn Fn() -> Vec<u32> + Send + Sync>;
 
 pub(super) struct Watched {
@@ -44,8 +46,8 @@ pub(super) struct Watched {
     since: Instant,
     tally: Mutex<BTreeMap<String, Seen>>,
     processes: Mutex<HashMap<u32, Process>>,
-    /// By GPU, when NVML was last asked by the shims' clock, and the bytes that each process held.
-    memory: Mutex<BTreeMap<String, (u64, BTreeMap<u32, u64>)>>,
+    /// By GPU.
+    memory: Mutex<BTreeMap<String, Measurement>>,
 }
 
 struct Process {

@@ -26,24 +26,21 @@ fn specify(cluster: &Cluster, kind: &str, devices: Value) {
     cluster.script(&format!("exec cp {} /run/cdi", file.display())).succeeds();
 }
 
-/// Runs a pod with one slot and no volume, and checks that it has one GPU's node and a working, capped driver.
+/// Runs pods with one slot and no mount, and checks that they have a capped driver and one GPU's node.
 fn a_bare_pod_gets_a_gpu(cluster: &Cluster, name: &str, shared_nodes: &str) {
-    let load = json!({
-        "name": "load", "image": "localhost/ration:dev", "command": ["/driver/cuda-load", "info", "--devices", "0"],
-        "resources": {"limits": with_slots(20, 1)},
-    });
-    let mut pod = cluster.pod(name, shell("echo /dev/nvidia*", with_slots(20, 1)));
-    pod["spec"]["containers"].as_array_mut().unwrap().push(load);
-    cluster.run(&pod);
-    let report = cluster.report(&format!("{name} -c load"));
-    assert_eq!(
-        report["devices"][0]["memory_total"],
-        (fake_cuda::GPU_MEMORY - fake_cuda::RESERVED_MEMORY) / 8
-    );
-    cluster.wait_for_phase(name, &["Succeeded"]);
-    assert_eq!(
-        cluster.kubectl(&format!("logs {name} -c main")).trim(),
-        format!("/dev/nvidia0{shared_nodes}")
+    let mut load = cluster.load("info", with_slots(20, 1));
+    ["env", "volumeMounts"].iter().for_each(|part| load[part] = json!([]));
+    cluster.run(&cluster.pod(name, load));
+    let (report, card) = (cluster.report(name), fake_cuda::GPU_MEMORY - fake_cuda::RESERVED_MEMORY);
+    assert_eq!([&report["device_count"], &report["devices"][0]["memory_total"]], [1, card / 8]);
+
+    let name = format!("{name}-nodes");
+    cluster.run(&cluster.pod(&name, shell("echo /dev/nvidia*", with_slots(20, 1))));
+    cluster.wait_for_phase(&name, &["Succeeded"]);
+    let nodes = cluster.kubectl(&format!("logs {name}"));
+    assert!(
+        [0, 1].map(|gpu| format!("/dev/nvidia{gpu}{shared_nodes}\n")).contains(&nodes),
+        "{nodes}"
     );
 }
 
