@@ -21,8 +21,9 @@ pub(super) struct Sample {
 pub(super) struct Cursor(u64);
 
 impl Cursor {
+    /// It starts in the past, since an average over less than one of the driver's periods would come out short.
     pub(super) fn starting(now: u64) -> Self {
-        Self(now)
+        Self(now.saturating_sub(SECOND))
     }
 
     /// The timestamp to ask with, `idle` after the last poll. It follows a calendar that has been set.
@@ -73,7 +74,7 @@ mod tests {
         let busy_by =
             |time: u64| (time - START) / every * 100 * MS + ((time - START) % every).min(100 * MS);
         let on_grid = |time: u64| time - (time - START) % period;
-        let (mut cursor, mut total) = (Cursor::starting(START), Duration::ZERO);
+        let (mut cursor, mut total) = (Cursor::starting(START + SECOND), Duration::ZERO);
         for now in (1..240).map(|poll| START + poll * 253 * MS) {
             let (from, at) = (on_grid(cursor.since(now, Duration::from_millis(253))), on_grid(now));
             let percent =

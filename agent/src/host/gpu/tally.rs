@@ -149,6 +149,7 @@ impl Poller {
                 Activity { used: Duration::ZERO, memory_bytes, is_listed: true },
             );
         }
+        let is_first = !self.cursors.contains_key(uuid);
         let start = || (Cursor::starting(calendar_micros()), Instant::now());
         let (cursor, polled) = self.cursors.entry(uuid.to_owned()).or_insert_with(start);
         let since =
@@ -165,7 +166,10 @@ impl Poller {
             calendar_micros(),
             known.map(|it| Sample { pid: it.pid, at: it.timestamp, percent: it.sm_util }),
         );
-        used.into_iter().for_each(|(pid, used)| by_pid.entry(pid).or_default().used = used);
+        // What was used before the first poll is not this agent's to bill.
+        used.into_iter()
+            .filter(|_| !is_first)
+            .for_each(|(pid, used)| by_pid.entry(pid).or_default().used = used);
         by_pid
     }
 
