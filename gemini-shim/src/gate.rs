@@ -32,6 +32,8 @@ const STALL_IN_STREAM: u64 = SECOND;
 #[derive(Clone, Copy)]
 pub struct Request {
     pub stream: Key,
+    /// Its estimate, or zero.
+    pub length: u64,
     /// Whether the kernel could go untimed.
     pub is_trusted: bool,
     pub may_overdraw: bool,
@@ -169,10 +171,14 @@ fn examine(
 ) -> Result<u64, Hold> {
     let (depth, overdraft) = (view.depth(), if request.may_overdraw { OVERDRAFT } else { 0 });
     let affordable = affordable(queue, view, overdraft)?;
-    let most = depth.nanos() + if depth == Depth::Lent { 0 } else { overdraft };
     let was_full = matches!(was_held, Some(Hold::Room(Some(_))));
-    let allowed =
-        affordable.min(room(queue.busy_lane(request.stream), view.now, most, request, was_full)?);
+    let allowed = affordable.min(room(
+        queue.busy_lane(request.stream),
+        view.now,
+        depth.nanos(),
+        request,
+        was_full,
+    )?);
     if view.lease() != Lease::Closed {
         // The agent takes the lease from a pod with no claim, so look again after making one.
         queue.claim(view);
@@ -184,7 +190,7 @@ fn examine(
     }
     // A short request is time-sliced with the holder's work, since waiting for a turn would take longer.
     match queue.pace.credit_after(queue.remaining(view.now)) {
-        credit @ 1.. if depth != Depth::Lent => {
+        credit if credit > request.length && depth != Depth::Lent => {
             queue.is_visiting = true;
             Ok(allowed.min(credit))
         }

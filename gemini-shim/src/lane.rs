@@ -81,11 +81,15 @@ impl Lane {
             .map_or(self.tail.left > 0, |head| head.running_since().is_some() || head.run.left > 0)
     }
 
-    /// For how long its next kernel has not started, if that is long.
+    /// For how long its next kernel has not started, with nothing of its own in the way.
+    pub fn waiting_for(&self, now: u64) -> Option<u64> {
+        let head = self.spans.front().filter(|_| !self.is_running())?;
+        Some(now.saturating_sub(head.submitted.end.max(self.cursor)))
+    }
+
+    /// The same, if that is long.
     pub fn stuck_for(&self, now: u64) -> Option<u64> {
-        let waits_since =
-            self.spans.front().filter(|_| !self.is_running())?.submitted.end.max(self.cursor);
-        Some(now.saturating_sub(waits_since)).filter(|&wait| wait >= STUCK)
+        self.waiting_for(now).filter(|&wait| wait >= STUCK)
     }
 
     /// How much is expected to be left. A kernel that is overdue is expected to be as overdue again.
@@ -130,6 +134,7 @@ impl Lane {
 
     pub fn push(&mut self, mut span: Span) {
         span.run = std::mem::take(&mut self.tail);
+        span.run.is_interrupted = self.pass.as_ref().is_some_and(Held::take_has_waited);
         self.queued += span.expected + span.run.left;
         (self.active_at, self.collected_at) = (span.submitted.end, span.submitted.end);
         self.spans.push_back(span);
@@ -196,11 +201,19 @@ impl Lane {
             self.outlier = known.is_far(length).then_some(head.keys[0]);
         }
         let start = head.running_since().unwrap_or(0);
-        if self.outlier == Some(head.keys[0]) && start > head.submitted.end {
-            // The run before it has kept it waiting, and probably had longer kernels too.
+        if self.outlier == Some(head.keys[0])
+            && start > head.submitted.end
+            && !head.run.is_interrupted
+        {
+            // The run before it has kept it waiting, and probably had longer kernels too. Its estimates have been
+            // billed, perhaps longer ago than the timeline remembers.
             let could_take = head.run.count.saturating_mul(length);
             let from = start.saturating_sub(could_take).max(head.run.since).max(self.last_span_end);
-            settled.billed += view.account.busy.mark(from..start);
+            settled.billed += view
+                .account
+                .busy
+                .mark(from..start)
+                .min(start.saturating_sub(from + head.run.nanos));
             if start.saturating_sub(from) > could_take / 2 {
                 self.tail.lengthen_if_like(&head.run, length);
             }

@@ -30,19 +30,19 @@ pub struct Launch {
     pub stream: Handle,
 }
 
-impl Launch {
-    /// A default stream has the same handle in every context, and the per-thread one in every thread.
-    #[inline]
-    fn stream_key(self) -> Key {
-        let in_context = || Key::of(driver::current_context().unwrap_or(0)).and(self.stream as u64);
-        match self.stream {
-            LEGACY_STREAM => in_context(),
-            // SAFETY: no preconditions.
-            PER_THREAD_STREAM => in_context().and(unsafe { libc::pthread_self() }),
-            stream => Key::of(stream),
-        }
+/// A default stream has the same handle in every context, and the per-thread one in every thread.
+#[inline]
+fn stream_key(stream: Handle) -> Key {
+    let in_context = || Key::of(driver::current_context().unwrap_or(0)).and(stream as u64);
+    match stream {
+        LEGACY_STREAM => in_context(),
+        // SAFETY: no preconditions.
+        PER_THREAD_STREAM => in_context().and(unsafe { libc::pthread_self() }),
+        _ => Key::of(stream),
     }
+}
 
+impl Launch {
     #[inline]
     fn key(self, stream: Key) -> Key {
         stream.and(self.work as u64).and(self.shape)
@@ -66,13 +66,19 @@ pub fn end_timing() {
     OVERDRAWN.take().into_iter().for_each(gate::repay);
 }
 
+/// Passes on the status of a call that has made a stream wait, for another or for a copy engine.
+pub fn after_wait(stream: Handle, status: Status) -> Status {
+    pass::interrupt(stream_key(stream));
+    status
+}
+
 /// Meters and limits `call`. A captured launch runs nothing now, and is charged when its graph is launched.
 #[inline]
 pub fn run(launch: Launch, call: impl Fn() -> Status) -> Status {
     if !driver::is_live(launch.stream) {
         return call();
     }
-    let stream = launch.stream_key();
+    let stream = stream_key(launch.stream);
     let estimate = ESTIMATES.get(launch.key(stream));
     match estimate.filter(|it| it.trusted() && it.nanos <= LONGEST_UNTIMED) {
         Some(known) if pass::spend(stream, known.nanos) => call(),
@@ -99,9 +105,10 @@ fn gated(launch: Launch, stream: Key, call: &dyn Fn() -> Status) -> Status {
     if may_overdraw {
         OVERDRAWN.set(Some(gpu));
     }
-    let Some((mut queue, admission)) =
-        gate::admit(gpu, Request { stream, is_trusted, may_overdraw })
-    else {
+    let Some((mut queue, admission)) = gate::admit(
+        gpu,
+        Request { stream, length: known.map_or(0, |it| it.nanos), is_trusted, may_overdraw },
+    ) else {
         return call();
     };
     // A capture may have begun while this thread was held.

@@ -46,14 +46,16 @@ pub struct Ledger {
     /// Pools and graphs are charged what they have reserved, since a free gives nothing back to the device.
     pools: BTreeMap<Handle, u64>,
     graphs: Option<u64>,
-    /// For allocations that the driver is working on.
-    pending: u64,
     /// The sum of the above, and when it or the contexts last changed.
     counted: (u64, u64),
+    /// For allocations that the driver is working on.
+    pending: u64,
     /// What NVML has seen beyond that: contexts, code and the driver's padding.
     unseen: u64,
     /// Whether a context has been made that `unseen` leaves out.
     is_unmeasured: bool,
+    /// Whether memory has been freed since it was measured, perhaps with padding.
+    may_have_shrunk: bool,
 }
 
 /// A pod's cap, and what it holds.
@@ -81,9 +83,10 @@ impl Ledger {
             pools: BTreeMap::new(),
             graphs: None,
             pending: 0,
-            counted: (0, 0),
+            counted: (0, clock::now()),
             unseen: 0,
             is_unmeasured: false,
+            may_have_shrunk: false,
         }
     }
 
@@ -91,17 +94,19 @@ impl Ledger {
     fn publish(&mut self) -> Option<Budget> {
         let link = self.pod.link()?;
         let view = View::of(self.pod, self.uuid, &link)?;
-        let parts = [self.block_bytes, self.pending]
-            .into_iter()
-            .chain(self.pools.values().copied())
-            .chain(self.graphs);
+        let parts =
+            [self.block_bytes].into_iter().chain(self.pools.values().copied()).chain(self.graphs);
         let counted = parts.fold(0, u64::saturating_add);
         if counted != self.counted.0 {
+            self.may_have_shrunk |= counted < self.counted.0;
             self.counted = (counted, view.now);
-        } else if let Some(measured) = view.measured(self.counted.1) {
-            (self.unseen, self.is_unmeasured) = (measured.saturating_sub(counted), false);
+        } else if let Some(measured) = view.measured(self.counted.1).filter(|_| self.pending == 0) {
+            self.unseen = measured.saturating_sub(counted);
+            (self.is_unmeasured, self.may_have_shrunk) = (false, false);
         }
-        view.process.memory.store(counted.saturating_add(self.unseen), SeqCst);
+        view.process
+            .memory
+            .store(counted.saturating_add(self.pending).saturating_add(self.unseen), SeqCst);
         Some(Budget { cap: view.terms.memory_cap()?, held: view.account.memory() })
     }
 
@@ -155,6 +160,14 @@ impl Ledger {
     /// Sets `bytes` aside if they fit. They are published before the sum is read, so two processes cannot both
     /// take the last of the cap.
     pub fn reserve(&mut self, bytes: u64) -> bool {
+        // A figure that may be too high is measured again before it causes a refusal.
+        if self.may_have_shrunk
+            && let Some(Budget { cap, held }) = self.refresh()
+        {
+            let excess = held.saturating_add(bytes).saturating_sub(cap);
+            self.is_unmeasured |=
+                (1..=self.unseen).contains(&excess) && std::mem::take(&mut self.may_have_shrunk);
+        }
         if self.is_unmeasured {
             self.budget(bytes);
         }

@@ -1,7 +1,7 @@
 //! A stream's leave to launch trusted kernels untimed, and the count of those. Launches use it with no lock.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ration_shim_protocol::clock::US;
 
@@ -16,7 +16,12 @@ const WAYS: usize = 4;
 const LEAST_COST: u64 = US;
 
 static PASSES: [Pass; PLACES] = [const {
-    Pass { stream: AtomicU64::new(0), allowed: AtomicU64::new(0), spent: AtomicU64::new(0) }
+    Pass {
+        stream: AtomicU64::new(0),
+        allowed: AtomicU64::new(0),
+        spent: AtomicU64::new(0),
+        has_waited: AtomicBool::new(false),
+    }
 }; PLACES];
 /// The launches that have been timed, or collected from a pass.
 static COUNTED: AtomicU64 = AtomicU64::new(0);
@@ -29,6 +34,13 @@ pub struct Pass {
     allowed: AtomicU64,
     /// What has been launched and not yet collected.
     spent: AtomicU64,
+    /// Whether the stream has been made to wait since its last timed launch.
+    has_waited: AtomicBool,
+}
+
+#[inline]
+fn of(stream: Key) -> Option<&'static Pass> {
+    places(stream).find(|pass| pass.stream.load(Relaxed) == stream.0)
 }
 
 #[inline]
@@ -53,15 +65,21 @@ pub fn launches() -> u64 {
 /// Whether a stream has a pass with room for a launch of this length, which is then counted.
 #[inline]
 pub fn spend(stream: Key, nanos: u64) -> bool {
-    let Some(pass) = places(stream).find(|pass| pass.stream.load(Relaxed) == stream.0) else {
-        return false;
-    };
+    let Some(pass) = of(stream) else { return false };
     let (count, spent) = unpack(pass.spent.load(Relaxed));
     let fits = (spent + nanos).max((count + 1) * LEAST_COST) <= pass.allowed.load(Relaxed);
     if fits {
         pass.spent.fetch_add(1 << COUNT_SHIFT | nanos, Relaxed);
     }
     fits
+}
+
+/// Has a stream's next launch timed, since there is no telling when it will start.
+pub fn interrupt(stream: Key) {
+    if let Some(pass) = of(stream) {
+        pass.allowed.store(0, Relaxed);
+        pass.has_waited.store(true, Relaxed);
+    }
 }
 
 /// A pass that one stream holds until this is dropped.
@@ -83,10 +101,15 @@ impl Held {
         self.0.allowed.fetch_min(nanos, Relaxed);
     }
 
+    pub fn take_has_waited(&self) -> bool {
+        self.0.has_waited.swap(false, Relaxed)
+    }
+
     /// The count and estimated length of the launches since the last call, for a caller who will bill them.
     pub fn collect(&self) -> (u64, u64) {
         let (count, nanos) = unpack(self.0.spent.swap(0, Relaxed));
-        self.allow(self.0.allowed.load(Relaxed).saturating_sub(nanos.max(count * LEAST_COST)));
+        let less = |allowed: u64| Some(allowed.saturating_sub(nanos.max(count * LEAST_COST)));
+        let _ = self.0.allowed.fetch_update(Relaxed, Relaxed, less);
         COUNTED.fetch_add(count, Relaxed);
         (count, nanos)
     }

@@ -19,6 +19,8 @@ use crate::view::View;
 const LINGER: u64 = 500 * US;
 /// A hand-over wakes three threads in turn. Starting it this long before our work ends keeps the GPU busy.
 pub const HAND_OVER: u64 = 500 * US;
+/// A kernel that has not started for this long is not just waiting for its process's time slice.
+const LONGER_THAN_SLICES: u64 = 5 * MS;
 /// A stream is forgotten once it has been idle for this long.
 const FORGET_AFTER: u64 = SECOND;
 
@@ -81,9 +83,7 @@ impl Queue {
 
     pub fn claim(&mut self, view: &View<'_>) {
         (self.claimed, self.active_at) = (true, view.now);
-        if view.process.working_at.swap(view.now, SeqCst) == 0 && view.lease() != Lease::Standing {
-            view.link.nudge();
-        }
+        renew_claim(view);
     }
 
     /// Takes note of a thread that comes to launch, and of all untimed launches so far.
@@ -157,18 +157,23 @@ impl Queue {
         let lingers =
             lease != Lease::Closed && self.throttled == 0 && view.now < self.active_at + LINGER;
         let yields = lease == Lease::Closed || (lease == Lease::Contended && self.throttled > 0);
+        let hands_over = yields && !self.is_visiting && self.remaining(view.now) <= HAND_OVER;
         if !self.is_busy() && self.launching == 0 && !lingers {
             self.rest(view);
-        } else if yields
-            && !self.is_visiting
-            && self.launching == 0
-            && self.remaining(view.now) <= HAND_OVER
+        } else if self.launching == 0
+            && (hands_over || lease != Lease::Standing && self.only_waits(view.now))
         {
             withdraw_claim(view);
         } else {
-            view.process.working_at.store(view.now, SeqCst);
+            renew_claim(view);
         }
         self.forecast(view);
+    }
+
+    /// Whether all that it has queued waits for something else. Other pods must not be told that it has the GPU.
+    fn only_waits(&self, now: u64) -> bool {
+        let mut busy = self.lanes.values().filter(|lane| lane.is_busy());
+        self.is_busy() && busy.all(|lane| lane.waiting_for(now) > Some(LONGER_THAN_SLICES))
     }
 
     fn settle_lanes(&mut self, view: &View<'_>) {
@@ -236,6 +241,12 @@ impl Queue {
             Some(context) => drop(self.timers.remove(&context)),
             None => self.claimed = false,
         }
+    }
+}
+
+fn renew_claim(view: &View<'_>) {
+    if view.process.working_at.swap(view.now, SeqCst) == 0 && view.lease() != Lease::Standing {
+        view.link.nudge();
     }
 }
 

@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use ration_shim_protocol::clock::{MS, US};
+use ration_shim_protocol::news::Depth;
 
 use crate::estimates::{ESTIMATES, Key};
 use crate::view::View;
 
 /// A run that ends this much later than expected is still on time.
 const SLACK: u64 = 100 * US;
+/// Fewer launches than this say too little of others.
+const TELLING: u64 = 8;
 
 #[derive(Default)]
 pub struct Run {
@@ -26,6 +29,8 @@ pub struct Run {
     /// Whether it has launches whose estimates were not trusted. It is then billed for being late, if the next
     /// launch was queued behind it.
     pub is_guess: bool,
+    /// Whether the stream had to wait after it, so that the next launch's start says nothing of its end.
+    pub is_interrupted: bool,
 }
 
 impl Run {
@@ -45,8 +50,9 @@ impl Run {
     /// proved to be so. No later timing may come in time to show it.
     pub fn lengthen_if_like(&mut self, other: &Self, length: u64) {
         let [own, others] = [&*self, other].map(|run| run.nanos / run.count.max(1));
-        if own.abs_diff(others) <= others / 8 {
-            self.add((0, self.count * length.saturating_sub(own)), self.left_since);
+        if other.count >= TELLING && own.abs_diff(others) <= others / 8 {
+            let more = self.count.saturating_mul(length.saturating_sub(own));
+            self.add((0, more.min(Depth::Deep.nanos())), self.left_since);
         }
     }
 
@@ -90,8 +96,9 @@ impl Run {
         let (Range { start: queued_at, end }, error) =
             (waited, self.nanos / if is_uneven { 2 } else { 16 });
         let (busy, placed) = (&view.account.busy, self.advance(view, cursor, end));
-        if self.count == 0 {
-            return (0, 0);
+        if self.count == 0 || self.is_interrupted {
+            self.left = 0;
+            return (placed, 0);
         }
         // If the next launch did not have to wait, any free time before it may have been idle.
         let unplaced = if end > queued_at + SLACK { self.unplaced } else { 0 };

@@ -113,7 +113,10 @@ impl Span {
         let (whole, lesson) = judge(measured, doubt, timer.cost, self.estimate);
         progress.marked += view.account.busy.mark(end - whole..start + doubt);
         progress.move_on(view, end);
-        let by_slices = without_slices(whole, progress.foreign);
+        // Other pods that seemed to be at work have taken nothing from a kernel that was no slower for them.
+        let is_as_usual =
+            self.estimate.is_some_and(|known| known.is_steady() && known.nanos + SLICE / 4 > whole);
+        let by_slices = without_slices(whole, if is_as_usual { 0 } else { progress.foreign });
         // A pod that runs out of work takes less than a slice. A steady kernel's usual length then says more.
         let explains = |known: &Estimate| {
             known.is_steady() && known.nanos < whole && known.nanos + SLICE >= by_slices

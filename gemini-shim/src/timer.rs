@@ -24,7 +24,9 @@ pub struct Timer {
     reference: Option<(Handle, u64)>,
     /// The GPU time that an event takes, which every timing includes once.
     pub cost: u64,
+    /// The timings of that so far, and those in flight.
     cost_timings: u32,
+    probes: u32,
 }
 
 impl Timer {
@@ -34,13 +36,20 @@ impl Timer {
             let create = || driver::get(|event| driver::create_event(event, 0));
             self.spare.push(driver::relaxed(|| driver::in_context(context, create))?);
         }
-        let probe =
-            (is_busy && self.cost_timings < COST_TIMINGS).then(|| self.spare.pop()).flatten();
+        let probes = is_busy && self.cost_timings + self.probes < COST_TIMINGS;
+        self.probes += u32::from(probes);
+        let probe = probes.then(|| self.spare.pop()).flatten();
         Some(Events { probe, start: self.spare.pop()?, end: self.spare.pop()? })
     }
 
     pub fn give_back(&mut self, Events { probe, start, end }: Events) {
-        self.spare.extend([start, end].into_iter().chain(probe));
+        self.spare.extend([start, end]);
+        self.take_back_probe(probe);
+    }
+
+    fn take_back_probe(&mut self, probe: Option<Handle>) {
+        self.probes = self.probes.saturating_sub(probe.is_some().into());
+        self.spare.extend(probe);
     }
 
     /// Learns from events that were all queued before the first completed.
@@ -73,7 +82,8 @@ impl Timer {
             }
             None => {
                 self.reference = Some((events.end, end));
-                return self.spare.extend([events.start].into_iter().chain(events.probe));
+                self.spare.push(events.start);
+                return self.take_back_probe(events.probe);
             }
         }
         self.give_back(events);

@@ -2,7 +2,7 @@
 
 use super::Pointer;
 use crate::driver::{self, Handle, LEGACY_STREAM, PER_THREAD_STREAM, Status, stream_or};
-use crate::launch::{Launch, run};
+use crate::launch::{Launch, after_wait, run};
 
 /// `CUmemorytype`.
 const HOST: u32 = 1;
@@ -58,7 +58,7 @@ fn between(ends: [u64; 2], bytes: u64, stream: Handle, call: impl Fn() -> Status
     if ends.into_iter().all(is_on_device) {
         metered(Kind::Copy, &[bytes], stream, call)
     } else {
-        call()
+        after_wait(stream, call())
     }
 }
 
@@ -72,7 +72,7 @@ fn shaped<const BEFORE: usize, const AFTER: usize, const SIDES: usize>(
     };
     match shape.read().filter(|shape| shape.ends.iter().all(is_inside)) {
         Some(shape) => metered(Kind::Copy, &shape.size, stream, call),
-        None => call(),
+        None => after_wait(stream, call()),
     }
 }
 
@@ -99,6 +99,13 @@ hooks! {
         to: u64, from: u64, bytes: u64, stream: Handle,
     ) as real {
         metered(Kind::Copy, &[bytes], stream_or(stream, default), || real(to, from, bytes, stream))
+    }
+
+    fn cuMemcpyHtoDAsync_v2[default = LEGACY_STREAM] | cuMemcpyHtoDAsync_v2_ptsz[default = PER_THREAD_STREAM]
+        | cuMemcpyDtoHAsync_v2[default = LEGACY_STREAM] | cuMemcpyDtoHAsync_v2_ptsz[default = PER_THREAD_STREAM] (
+        to: u64, from: u64, bytes: u64, stream: Handle,
+    ) as real {
+        after_wait(stream_or(stream, default), real(to, from, bytes, stream))
     }
 
     fn cuMemcpy2D_v2[default = LEGACY_STREAM] | cuMemcpy2D_v2_ptds[default = PER_THREAD_STREAM]

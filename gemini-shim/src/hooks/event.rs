@@ -1,11 +1,11 @@
-//! A program's own timing events, between which a sleep would spoil its figures.
+//! A program's own events: those that it times, where a sleep would spoil its figures, and those that streams wait for.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Pointer;
-use crate::driver::{Handle, SUCCESS, Status};
+use crate::driver::{Handle, LEGACY_STREAM, PER_THREAD_STREAM, SUCCESS, Status, stream_or};
 use crate::estimates::Key;
-use crate::launch::{begin_timing, end_timing};
+use crate::launch::{after_wait, begin_timing, end_timing};
 use crate::pod;
 
 const DISABLE_TIMING: u32 = 2;
@@ -42,6 +42,12 @@ hooks! {
 
     fn cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz (event: Handle, stream: Handle, flags: u32) as real {
         recorded(event, real(event, stream, flags))
+    }
+
+    fn cuStreamWaitEvent[default = LEGACY_STREAM] | cuStreamWaitEvent_ptsz[default = PER_THREAD_STREAM] (
+        stream: Handle, event: Handle, flags: u32,
+    ) as real {
+        after_wait(stream_or(stream, default), real(stream, event, flags))
     }
 
     fn cuEventElapsedTime | cuEventElapsedTime_v2 (millis: Handle, from: Handle, to: Handle) as real {

@@ -50,10 +50,14 @@ impl Inventory {
     /// Brings the list up to date, and says whether every GPU has answered.
     pub(super) fn check(&mut self, nvml: &Nvml, xids: &[EventSet<'_>]) -> bool {
         self.devices.iter_mut().for_each(|device| device.healthy = false);
-        let Ok(count) = nvml.device_count() else {
-            // The driver has gone, and the next one will have reset the GPUs.
-            self.faulty.clear();
-            return false;
+        let count = match nvml.device_count() {
+            Ok(count) => count,
+            Err(NvmlError::DriverNotLoaded | NvmlError::LibRmVersionMismatch) => {
+                // The next driver will have reset the GPUs.
+                self.faulty.clear();
+                return false;
+            }
+            Err(_) => return false,
         };
         for event in
             xids.iter().flat_map(|set| std::iter::from_fn(|| set.wait(0).ok()).take(MOST_EVENTS))

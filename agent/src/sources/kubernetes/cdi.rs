@@ -47,6 +47,8 @@ pub(super) struct Specs {
     parsed: Vec<(PathBuf, Spec)>,
     /// The files that could not be parsed, each with why.
     pub(super) faults: Vec<String>,
+    /// What was last logged about them.
+    pub(super) doubt: Option<String>,
 }
 
 fn list<'a>(edits: &'a Edits, key: &str) -> impl Iterator<Item = &'a Value> {

@@ -37,10 +37,15 @@ pub(super) fn find_routes(
         Injection::Devices => each(&|gpu| by_nodes(&settings.device_dir, gpu)),
         Injection::Cdi => by_cdi(settings, specs, gpus),
         // A runtime that knows CDI lets the specification override the variable, and any other ignores the name.
-        Injection::Auto => by_cdi(settings, specs, gpus)
-            .into_iter()
-            .map(|(uuid, it)| (uuid, Ok(it.unwrap_or_default())))
-            .collect(),
+        Injection::Auto => {
+            let routes = by_cdi(settings, specs, gpus);
+            let doubt = problem(&routes, routes.keys().map(String::as_str));
+            let doubt = doubt.filter(|_| specs.has_management() || !specs.faults.is_empty());
+            if std::mem::replace(&mut specs.doubt, doubt.clone()) != doubt {
+                doubt.inspect(|why| tracing::warn!("unless NVIDIA's runtime runs them, {why}"));
+            }
+            routes.into_iter().map(|(uuid, route)| (uuid, Ok(route.unwrap_or_default()))).collect()
+        }
     }
 }
 

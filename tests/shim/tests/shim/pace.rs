@@ -70,6 +70,15 @@ fn a_short_request_does_not_wait_for_a_busy_pod_and_each_is_billed_its_own_time(
 }
 
 #[test]
+fn a_long_launch_after_a_pause_waits_for_its_turn() {
+    let node = Node::start();
+    let pods = [node.pod("busy", 1.0), node.pod("long", 1.0)];
+    let _busy = node.saturate("busy", "");
+    node.probe("long", &["requests 1 60000 30 15"]);
+    assert!(reading(&pods[1], 0).lease_wait > ms(30));
+}
+
+#[test]
 fn a_cut_reaches_a_deep_queue_late_and_is_repaid() {
     let node = Node::start();
     let pod = node.pod("a", 1.0);

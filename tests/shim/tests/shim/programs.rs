@@ -265,3 +265,11 @@ fn nvml_shows_the_cap_and_the_pods_use_and_a_child_forked_after_that_is_limited(
     assert_eq!(found["nvml"], serde_json::json!([told, told]));
     assert_eq!([&found["free"], &found["total"]], [24 * MIB, 64 * MIB]);
 }
+
+#[test]
+fn streams_that_wait_for_each_other_are_billed_one_after_the_other() {
+    let node = Node::start();
+    let pod = node.pod("a", 1.0);
+    output(&mut node.command("a", CLIENT, "hand-off"));
+    billed_truly(&node, &pod, 0.03);
+}

@@ -343,3 +343,13 @@ fn rare_long_kernels_among_usual_ones_are_billed_once_they_have_been_found() {
         check(&node, pattern, 2000, &[(&pod, &[&client], 0.7)]);
     }
 }
+
+#[test]
+fn a_neighbour_whose_stream_only_waits_takes_nothing_off_a_pods_bill() {
+    let node = Node::start();
+    let pods = [node.pod("a", 0.3), node.pod("b", 0.5)];
+    let mut neighbour = Running::start(&mut node.command("b", CLIENT, "waiting"));
+    neighbour.line();
+    let client = node.saturate("a", "--kernel-us 10000");
+    check(&node, "beside a waiting pod", 2000, &[(&pods[0], &[&client], 0.3)]);
+}

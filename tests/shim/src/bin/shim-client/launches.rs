@@ -230,3 +230,32 @@ pub fn timing() -> Outcome {
         kernel.launch(0, [MS])?;
     }
 }
+
+/// Steps in which one stream works, and then another that has waited for it. The host queues each step at once.
+pub fn hand_off() -> Outcome {
+    const DISABLE_TIMING: u32 = 2;
+    open(0)?;
+    let (kernel, streams, mut done) = (Kernel::load(c"work")?, [stream()?, stream()?], 0 as Handle);
+    cu!(cuEventCreate(&raw mut done, DISABLE_TIMING));
+    let work = |stream, count| (0..count).try_for_each(|_| kernel.launch(stream, [100_000]));
+    for _ in 0..50 {
+        work(streams[1], 1)?;
+        work(streams[0], 300)?;
+        cu!(cuEventRecord(done, streams[0]));
+        cu!(cuStreamWaitEvent(streams[1], done, 0));
+        work(streams[1], 300)?;
+        cu!(cuCtxSynchronize());
+    }
+    Ok(())
+}
+
+/// Queues a kernel behind a wait that never ends.
+pub fn waiting() -> Outcome {
+    static NEVER: u32 = 0;
+    open(0)?;
+    cu!(cuStreamWaitValue32_v2(0usize, &raw const NEVER, 1, 0));
+    Kernel::load(c"work")?.launch(0, [MS])?;
+    println!();
+    thread::sleep(Duration::MAX);
+    Ok(())
+}

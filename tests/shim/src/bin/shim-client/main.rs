@@ -20,6 +20,8 @@ fn main() -> gpu_probe::Outcome {
         Some("lengthen") => launches::lengthen(),
         Some("uneven") => launches::uneven(number(1), number(2), number(3)),
         Some("run-ahead") => launches::run_ahead(number(1), number(2)),
+        Some("hand-off") => launches::hand_off(),
+        Some("waiting") => launches::waiting(),
         Some("timing") => launches::timing(),
         Some("copy") => copies::saturate(&arguments[1]),
         Some("nvml-then-fork") => memory::nvml_then_fork(&arguments[1]),
