@@ -126,14 +126,17 @@ impl Span {
             .filter(|known| progress.foreign > 0 && !known.is_near(by_slices))
             .filter(explains);
         let length = usual.map_or(by_slices, |known| known.nanos);
-        // After a sleep the host's calls are slow and uneven. Such a timing only bounds a trusted kernel, whose
-        // estimate will be billed for many untimed launches.
+        // On an idle stream the host's calls blur a timing, most of all after a sleep. It then only bounds a trusted
+        // estimate, which will be billed for many untimed launches. A short kernel may never get a better one.
         let is_bound = |known: Estimate| {
-            known.trusted() && (measured - doubt..=measured).contains(&known.nanos)
+            let has_no_better = known.nanos <= SHORT && self.run.count > 0;
+            known.trusted()
+                && !has_no_better
+                && (measured - doubt..=measured).contains(&known.nanos)
         };
         if usual.is_some() {
             ESTIMATES.question(self.keys[0]);
-        } else if self.run.count > 0 || !self.estimate.is_some_and(is_bound) {
+        } else if !self.estimate.is_some_and(is_bound) {
             let lesson = if length < whole { Some(length) } else { lesson };
             lesson.into_iter().for_each(|nanos| {
                 self.keys.into_iter().for_each(|key| ESTIMATES.learn(key, nanos))
