@@ -168,7 +168,8 @@ mod tests {
         let known = Estimate { nanos: 200 * US, doubt: 0, streak: STEADY };
         assert!(known.after(300 * US).trusted() && !known.after(300 * US).is_steady());
         let after = |outlier| timings_to_trust(known.after(outlier * US), 200 * US);
-        assert_eq!([1000, 2200, 50_000].map(after), [128, 320, 1027]);
+        // The first usual timings are themselves far from the raised estimate, and so do not count.
+        assert_eq!([1000, 2200, 50_000].map(after), [128 + 1, 320 + 1, 1023 + 3]);
     }
 
     #[test]
