@@ -16,6 +16,8 @@ use crate::view::View;
 pub const STALL: u64 = 25 * MS;
 /// A stream whose next kernel has not started for this long may be waiting for the thread that launches on it.
 const STUCK: u64 = 100 * MS;
+/// A run that ended late within this time is a sign that sibling processes are at work.
+const LATELY: u64 = 100 * MS;
 
 /// What a look at some lanes found.
 #[derive(Default)]
@@ -45,8 +47,8 @@ pub struct Lane {
     /// How far its work has been followed.
     pub cursor: u64,
     last_span_end: u64,
-    /// Whether the last run that could be checked ended late.
-    was_late: bool,
+    /// When a run last ended late.
+    late_at: u64,
     /// The last kernel to have been far from a trusted estimate.
     outlier: Option<Key>,
 }
@@ -64,7 +66,7 @@ impl Lane {
             queued: 0,
             cursor: 0,
             last_span_end: 0,
-            was_late: false,
+            late_at: 0,
             outlier: None,
         }
     }
@@ -163,8 +165,8 @@ impl Lane {
             (self.cursor, self.last_span_end) = (end, end);
         }
         settled.billed += self.tail.advance(view, &mut self.cursor, view.now);
-        if self.was_late && self.tail.left == 0 {
-            settled.billed += self.tail.end_late(view);
+        if view.now < self.late_at + LATELY && self.tail.left == 0 {
+            settled.billed += self.tail.end_late(view, self.last_span_end);
         }
     }
 
@@ -186,8 +188,14 @@ impl Lane {
             let is_uneven = head.estimate.is_some_and(|it| it.trusted() && !it.is_steady());
             let (billed, late) =
                 head.run.finish(view, &mut self.cursor, head.submitted.end..start, is_uneven);
-            if head.run.count > 0 && start > head.submitted.end {
-                self.was_late = late > 0;
+            if late > 0 {
+                self.late_at = view.now;
+            }
+            if view.now < self.late_at + LATELY {
+                self.spans
+                    .front_mut()
+                    .map_or(&mut self.tail, |next| &mut next.run)
+                    .inherit(&head.run);
             }
             settled.is_surprise |= late > 0;
             settled.late += late;

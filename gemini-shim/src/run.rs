@@ -10,6 +10,8 @@ use crate::view::View;
 
 /// A run that ends this much later than expected is still on time.
 const SLACK: u64 = 100 * US;
+/// The most that is billed in a later stretch than the one in which it was expected to run.
+const MOST_UNPLACED: u64 = 1500 * US;
 /// Fewer launches than this say too little of others.
 const TELLING: u64 = 8;
 
@@ -103,6 +105,7 @@ impl Run {
         // If the next launch did not have to wait, any free time before it may have been idle.
         let unplaced = if end > queued_at + SLACK { self.unplaced } else { 0 };
         let rest = busy.fill(self.since..end, std::mem::take(&mut self.left) + unplaced);
+        self.unplaced = unplaced.saturating_sub(rest);
         let (lag, takes_the_blame) =
             (queued_at.max(*cursor)..end, self.is_guess && *cursor > queued_at + MS);
         match end.saturating_sub(lag.start) {
@@ -111,9 +114,14 @@ impl Run {
         }
     }
 
+    /// Takes over what an earlier run could not place, since a sibling's estimates had taken that time too soon.
+    pub fn inherit(&mut self, earlier: &Self) {
+        self.unplaced = (self.unplaced + earlier.unplaced).min(MOST_UNPLACED).max(self.unplaced);
+    }
+
     /// Bills what could not be placed as if it had waited for a sibling process, when no timing will tell.
-    pub fn end_late(&mut self, view: &View<'_>) -> u64 {
-        let nanos = std::mem::take(&mut self.unplaced).min(MS);
-        if nanos == 0 { 0 } else { view.account.busy.fill(self.since..view.now + nanos, nanos) }
+    pub fn end_late(&mut self, view: &View<'_>, since: u64) -> u64 {
+        let nanos = std::mem::take(&mut self.unplaced).min(MOST_UNPLACED);
+        if nanos == 0 { 0 } else { view.account.busy.fill(since..view.now + nanos, nanos) }
     }
 }
