@@ -142,7 +142,7 @@ fn affordable(queue: &Queue, view: &View<'_>, overdraft: u64) -> Result<u64, Hol
     }
 }
 
-/// How much more work a stream has room for. One that has been full waits until it is half empty.
+/// How much more work a stream has room for. One that has been full waits until a third of it is free.
 fn room(
     lane: Option<&Lane>,
     now: u64,
