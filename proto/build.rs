@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     fs::write(out.join("ration.v1.bin"), descriptors.encode_to_vec())?;
     let mut builder = tonic_prost_build::configure().btree_map(".");
     for shown_as_json in
-        ["Pod", "Resource", "Node", "Gpu", "RankedNode", "Account", "OutsideProcess"]
+        ["Pod", "Resource", "Node", "Gpu", "RankedNode", "Account", "OutsideProcess", "Trial"]
     {
         builder = builder.message_attribute(
             format!(".ration.v1.{shown_as_json}"),
@@ -22,7 +22,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     builder.compile_fds(descriptors)?;
 
     println!("cargo::rerun-if-changed=kubelet");
-    let kubelet = protox::compile(["deviceplugin.proto", "podresources.proto"], ["kubelet"])?;
+    let files =
+        ["deviceplugin.proto", "dra.proto", "pluginregistration.proto", "podresources.proto"];
+    let kubelet = protox::compile(files, ["kubelet"])?;
     tonic_prost_build::configure().compile_fds(kubelet)?;
     Ok(())
 }

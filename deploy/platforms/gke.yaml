@@ -1,5 +1,7 @@
 # Chart values for GKE, which has no NVIDIA runtime. Give the node pool the label below, which turns GKE's own plugin off.
 gpuInjection: devices
+# Container-Optimized OS mounts /var noexec.
+shimDir: /home/kubernetes/bin/ration
 agent:
   privileged: true
   nodeSelector:

@@ -2,14 +2,14 @@
 
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ration_shim_protocol::clock::SECOND;
 use ration_shim_protocol::link::{Knock, Link};
-use ration_shim_protocol::{DEFAULT_DIR, DIR_VARIABLE, NO_GPU_DIR, TERMS_FILE};
+use ration_shim_protocol::{DEFAULT_DIR, DIR_VARIABLE, TERMS_FILE};
 
 use crate::lock;
 
@@ -60,8 +60,7 @@ fn directory() -> PathBuf {
     // SAFETY: no preconditions.
     let setuid = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let dir = std::env::var_os(DIR_VARIABLE).filter(|dir| !dir.is_empty() && !setuid);
-    let mounted = || [DEFAULT_DIR, NO_GPU_DIR].into_iter().find(|dir| Path::new(dir).exists());
-    let dir = dir.map_or_else(|| mounted().unwrap_or(DEFAULT_DIR).into(), PathBuf::from);
+    let dir = dir.map_or_else(|| DEFAULT_DIR.into(), PathBuf::from);
     std::path::absolute(&dir).unwrap_or(dir)
 }
 

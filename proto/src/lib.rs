@@ -15,6 +15,11 @@ pub mod v1 {
             }
         }
 
+        /// Whether it is only watched for its namespace's label, and has no budget.
+        pub fn is_on_trial(&self) -> bool {
+            self.state == "observed" && self.reservation <= 0.0
+        }
+
         /// What `owner`'s pod is called if another user has one of that `name`.
         pub fn namesake(name: &str, owner: &str) -> String {
             format!("{name}@{owner}")
@@ -40,4 +45,16 @@ pub mod deviceplugin {
 #[allow(missing_docs, reason = "generated")]
 pub mod podresources {
     tonic::include_proto!("v1");
+}
+
+/// Kubelet's API for DRA drivers.
+#[allow(missing_docs, reason = "generated")]
+pub mod dra {
+    tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
+}
+
+/// How kubelet finds those.
+#[allow(missing_docs, reason = "generated")]
+pub mod pluginregistration {
+    tonic::include_proto!("pluginregistration");
 }

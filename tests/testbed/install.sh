@@ -10,7 +10,7 @@ export DEBIAN_FRONTEND=noninteractive
 
 missing=()
 for need in curl:curl gdb:gdb git:git go:golang-go ip:iproute2 javac:default-jdk-headless jq:jq make:make \
-  musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps qemu-system-x86_64:qemu-system-x86 readelf:binutils \
+  mke2fs:e2fsprogs musl-gcc:musl-tools nft:nftables openssl:openssl pgrep:procps qemu-system-x86_64:qemu-system-x86 readelf:binutils \
   script:bsdutils strace:strace systemd-analyze:systemd tmux:tmux valgrind:valgrind; do
   hash "${need%:*}" 2>/dev/null || missing+=("${need#*:}")
 done
@@ -30,7 +30,7 @@ if hash micromamba 2>/dev/null; then
     echo "${pinned[*]}" >"$cache/tools/pinned"
   fi
   # The cluster runs only on cgroup v1.
-  [[ $(stat -fc %T /sys/fs/cgroup) != tmpfs ]] || "$here/cluster.sh" install
+  [[ $(stat -fc %T /sys/fs/cgroup) != tmpfs ]] || { "$here/cluster.sh" install && "$here/node.sh" install; }
 else
   echo "install.sh: micromamba is not on PATH, so the tests that take tools from conda-forge will be skipped:" >&2
   echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2

@@ -9,6 +9,7 @@ mod requests;
 pub(crate) mod service;
 pub(crate) mod socket;
 mod standalone;
+mod trials;
 pub(crate) mod uplink;
 mod usage;
 mod view;

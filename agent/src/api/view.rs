@@ -7,6 +7,7 @@ use ration_api::NodeView;
 use ration_policy::{CPU_LANE, Lane, Mode, Packing, Percent, Reason};
 use ration_proto::v1;
 
+use super::trials;
 use crate::host::{cgroup, load};
 use crate::model::{
     Account, Device, GpuSource, Meter, Outsider, PodView, Problem, Result, Snapshot,
@@ -49,8 +50,11 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
         cpu_price: config.prices().cpu().0,
         gpu_price: config.prices().gpu().0,
         spreads_slots: config.node.gpu_packing == Packing::Spread,
+        balances_slots: config.node.gpu_packing == Packing::Balanced,
         outside_cpu_percent: node.outside_cpu.0.round(),
         accounts: node.accounts.iter().map(|it| account(it, &node, handle.node_name())).collect(),
+        trials: node.trials.iter().map(trials::workload).collect(),
+        notes: node.notes.clone(),
     };
     let pods = node.pods.iter().map(|pod| v1::Pod {
         memory_bytes: cgroup::working_set(pod.spec.cgroup.dir()),
@@ -65,9 +69,11 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
             .map(|it| it.as_secs_f64()),
         ..viewer.pod(&ended.1)
     });
+    // An observing agent lists them already.
+    let on_trial = node.trials.iter().filter(|_| !config.observe);
     Ok(NodeView {
         node: shown.into(),
-        pods: pods.collect(),
+        pods: pods.chain(on_trial.flat_map(|it| trials::pods(it, handle.node_name()))).collect(),
         ended: ended.collect(),
         age: Duration::ZERO,
         stale: false,
@@ -114,7 +120,8 @@ fn gpus(handle: &Handle, node: &Snapshot) -> Vec<v1::Gpu> {
     let describe = |id: &String| {
         let (device, load) = (node.gpus.iter().find(|gpu| gpu.uuid == *id), handle.gpus().load(id));
         let sold = node.sold.contains(id);
-        let slots = if sold && config.kubernetes.sells_slots() { config.node.gpu_slots } else { 0 };
+        let has_slots = sold && config.kubernetes.sells_slots() && !config.kubernetes.dra;
+        let slots = if has_slots { config.node.gpu_slots } else { 0 };
         let held: f64 = node.pods.iter().filter_map(|pod| pod.spec.shim()?.grant(id)?.share).sum();
         v1::Gpu {
             id: id.clone(),
@@ -148,9 +155,7 @@ impl<'a> Viewer<'a> {
 
     fn needed_slots(&self, gpu: &Meter) -> u32 {
         let device = self.gpus.iter().find(|device| device.uuid == gpu.id);
-        let whole = device.map_or(u64::MAX, |device| device.memory_bytes);
-        let slots = gpu.most_memory_bytes.div_ceil((whole / u64::from(self.slots_per_gpu)).max(1));
-        u32::try_from(slots).unwrap_or(u32::MAX).clamp(1, self.slots_per_gpu)
+        device.map_or(1, |device| device.slots_for(gpu.most_memory_bytes, self.slots_per_gpu))
     }
 
     pub(super) fn pod(

@@ -41,6 +41,12 @@ impl Config {
                 "kubernetes.observe_selector",
                 Selector::parse(&self.kubernetes.observe_selector).err(),
             ),
+            ("kubernetes.request_factor", outside(self.kubernetes.request_factor, 1.0, 100.0)),
+            (
+                "kubernetes.dra",
+                (self.kubernetes.dra && self.kubernetes.kuscale_manifests)
+                    .then(|| "cannot go with kuscale_manifests".to_owned()),
+            ),
             ("interval", outside(self.interval, ms(10), ms(10_000))),
             (
                 "node.name",

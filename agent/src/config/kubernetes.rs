@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use ration_kube::drop_in::Rates;
 use ration_kube::{KUSCALE_TOKEN_RESOURCE, TOKEN_RESOURCE};
 use serde::Deserialize;
+
+use super::Config;
 
 /// The `[kubernetes]` settings.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -18,6 +21,9 @@ pub(crate) struct KubernetesConfig {
     pub(crate) driver_dir: PathBuf,
     pub(crate) kuscale_manifests: bool,
     pub(crate) observe_selector: String,
+    pub(crate) dra: bool,
+    pub(crate) request_factor: f64,
+    pub(crate) startup_taint: String,
 }
 
 /// How a container is given its GPUs.
@@ -42,6 +48,9 @@ impl Default for KubernetesConfig {
             driver_dir: "/home/kubernetes/bin/nvidia".into(),
             kuscale_manifests: false,
             observe_selector: String::new(),
+            dra: false,
+            request_factor: 2.0,
+            startup_taint: String::new(),
         }
     }
 }
@@ -59,8 +68,23 @@ impl KubernetesConfig {
         self.enabled && !self.kuscale_manifests
     }
 
+    pub(crate) fn registry_dir(&self) -> PathBuf {
+        self.kubelet_dir.join("plugins_registry")
+    }
+
     pub(crate) fn plugin_dir(&self) -> PathBuf {
         self.kubelet_dir.join("device-plugins")
+    }
+}
+
+impl Config {
+    pub(crate) fn drop_in_rates(&self) -> Rates {
+        Rates {
+            cpu_price: self.prices().cpu().0,
+            gpu_price: self.prices().gpu().0,
+            gpu_slots: self.node.gpu_slots,
+            request_factor: self.kubernetes.request_factor,
+        }
     }
 }
 

@@ -84,7 +84,7 @@ struct PriceConfig {
 pub(crate) struct Defaults {
     policy: PolicyKind,
     #[serde(deserialize_with = "time")]
-    bank: Duration,
+    pub(crate) bank: Duration,
     cpu_floor: f64,
     gpu_floor: f64,
     borrow: bool,
@@ -198,7 +198,7 @@ impl Default for NodeConfig {
             reserved_cores: 0.0,
             overcommit: 1.0,
             gpu_slots: 8,
-            gpu_packing: Packing::Pack,
+            gpu_packing: Packing::Balanced,
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ration_policy::{Ledger, Percent, Tokens};
 
@@ -12,8 +13,8 @@ use super::messages::{Effect, Errand};
 use super::pods::Lifecycle;
 use super::running::Running;
 use crate::model::{
-    Error, ErrorKind, Found, Hold, Job, Meter, NewPod, Op, Opening, PodId, Record, Result, Spec,
-    Statement, Weights, check_pod_name,
+    Error, ErrorKind, Found, Hold, Job, Meter, Monotonic, NewPod, Op, Opening, PodId, Record,
+    Result, Spec, Statement, Weights, check_pod_name,
 };
 
 impl Engine {
@@ -69,7 +70,9 @@ impl Engine {
         let checked = self.check_new(&new, &found);
         let queue = if new.full_queue { new.spec.terms.bank_tokens() } else { Tokens::ZERO };
         let ledger = Ledger { queue, ..Ledger::default() };
-        let account = Statement { at: self.turn.now, ledger, ..Statement::default() };
+        let at = Monotonic(self.turn.now.0.saturating_sub(new.age.unwrap_or_default()));
+        let mut account = Statement { at, ledger, ..Statement::default() };
+        new.age.inspect(|_| account.count_from(Meter::CPU, Duration::ZERO));
         let mut record = Record { spec: new.spec.into(), hold: None, account };
         if let Err(refusal) = checked {
             self.turn.send(Errand::Close(id, Some(record.into())));

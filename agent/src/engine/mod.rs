@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ration_policy::{Node, Percent, TokenRate};
+use tracing::Level;
 
 use self::capacity::Machine;
 use self::commands::Commands;
@@ -34,7 +35,7 @@ use self::pods::{Lifecycle, Pods};
 use crate::config::Config;
 use crate::model::{
     Device, Error, Fallback, Marks, Monotonic, Notice, PodId, PodView, Problem, Result, Snapshot,
-    State,
+    State, Trial,
 };
 
 pub(crate) struct Engine {
@@ -49,6 +50,9 @@ pub(crate) struct Engine {
     commands: Commands,
     /// What keeps the agent from being ready, by subject.
     problems: BTreeMap<&'static str, String>,
+    /// These two are only passed on, in snapshots.
+    notes: Vec<String>,
+    trials: Arc<[Trial]>,
     /// Why a pod that is only on record could not be taken up or freed.
     obstacles: BTreeMap<PodId, Error>,
     /// The GPUs' ids. A lane names its GPU by its place here.
@@ -91,6 +95,8 @@ impl Engine {
             leverage: 1.0,
             commands: Commands::new(now),
             problems: BTreeMap::new(),
+            notes: Vec::new(),
+            trials: Arc::default(),
             obstacles: BTreeMap::new(),
             gpu_ids: Vec::new(),
             last_tick: now,
@@ -160,6 +166,8 @@ impl Engine {
             sold: self.sold_gpus(specs()).into_iter().map(str::to_owned).collect(),
             offered: self.offered_gpus().cloned().collect(),
             problems: self.problems.values().cloned().chain(self.unsteered(&pods)).collect(),
+            notes: self.notes.clone(),
+            trials: Arc::clone(&self.trials),
             removed: self.marks.removed.clone(),
             pods,
         }
@@ -205,6 +213,12 @@ impl Engine {
             Notice::StateInDoubt => self.commands.doubt_the_file(),
             Notice::Gpus(gpus) => self.machine.gpus = gpus,
             Notice::Outsiders(outsiders) => self.machine.outsiders = outsiders,
+            Notice::Trials(trials) => self.trials = trials,
+            Notice::Notes(notes) => {
+                let new = notes.iter().filter(|note| !self.notes.contains(note));
+                new.for_each(|note| self.turn.log(Level::WARN, None, note));
+                self.notes = notes;
+            }
             Notice::Problem(about, problem) => self.set_problem(about, problem),
         }
     }

@@ -6,6 +6,7 @@ pub(crate) mod guard;
 pub(crate) mod held;
 pub(crate) mod ledger;
 pub(crate) mod load;
+pub(crate) mod onlooker;
 pub(crate) mod pod;
 pub(crate) mod scratch;
 pub(crate) mod state;

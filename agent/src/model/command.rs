@@ -1,6 +1,8 @@
 //! What the engine can be asked and told.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use ration_policy::{Reservation, Terms};
 
@@ -9,6 +11,7 @@ use super::job::Asker;
 use super::record::NodeFacts;
 use super::snapshot::PodView;
 use super::spec::{KubernetesPod, PodId, Spec};
+use super::trial::Trial;
 
 /// A change that is checked, then stored, and only then put into effect and answered.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +36,8 @@ pub(crate) struct NewPod {
     /// Whether it may book past the node's tokens.
     pub(crate) force: bool,
     pub(crate) wishes: Wishes,
+    /// For how long its cgroup has been there, if all that it has used is to be billed.
+    pub(crate) age: Option<Duration>,
 }
 
 /// What a command asks of the node beyond its terms.
@@ -51,7 +56,7 @@ pub(crate) struct Wishes {
 
 impl From<Spec> for NewPod {
     fn from(spec: Spec) -> Self {
-        Self { spec, full_queue: false, force: false, wishes: Wishes::default() }
+        Self { spec, full_queue: false, force: false, wishes: Wishes::default(), age: None }
     }
 }
 
@@ -102,12 +107,15 @@ pub(crate) enum Notice {
     Starved(PodId, bool),
     /// The UIDs of the node's Kubernetes pods that have not ended.
     Alive(BTreeSet<String>),
-    /// What the Node object says, if it is known, and whether NVIDIA's plugin listens.
+    /// What the Node object says, if it is known, and whether NVIDIA's plugin or DRA driver is here.
     Node(Option<NodeFacts>, bool),
     /// The state file is gone, or its disk looks as if it would take no change.
     StateInDoubt,
     Gpus(Vec<Device>),
     Outsiders(Vec<Outsider>),
+    Trials(Arc<[Trial]>),
+    /// What the operator should know, though the agent is ready.
+    Notes(Vec<String>),
     /// Sets or clears one of the things that keep the agent from being ready, by its subject.
     Problem(&'static str, Option<String>),
 }

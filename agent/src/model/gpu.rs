@@ -23,6 +23,14 @@ pub(crate) struct Device {
     pub(crate) healthy: bool,
 }
 
+impl Device {
+    /// How many of its slots would hold these bytes.
+    pub(crate) fn slots_for(&self, bytes: u64, per_gpu: u32) -> u32 {
+        let slots = bytes.div_ceil((self.memory_bytes / u64::from(per_gpu)).max(1));
+        u32::try_from(slots).unwrap_or(u32::MAX).clamp(1, per_gpu)
+    }
+}
+
 /// A process on a GPU that is in no pod.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Outsider {
@@ -85,7 +93,7 @@ pub(crate) struct ShimSource {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Grant {
     pub(crate) gpu: String,
-    /// The fraction of the GPU's slots that the pod holds.
+    /// The fraction of the GPU's slots or memory that the pod holds.
     pub(crate) share: Option<f64>,
     pub(crate) memory_cap_bytes: Option<u64>,
 }

@@ -14,6 +14,7 @@ mod record;
 mod snapshot;
 mod spec;
 mod time;
+mod trial;
 
 pub(crate) use bandwidth::Bandwidth;
 pub(crate) use cgroup::{Cgroup, Created, IDLE_WEIGHT};
@@ -38,3 +39,4 @@ pub(crate) use record::{
 pub(crate) use snapshot::{PodView, Snapshot, Steering, Writes};
 pub(crate) use spec::{Flaw, KubernetesPod, Origin, PodId, Spec, check_name, check_pod_name};
 pub(crate) use time::{Monotonic, nanos};
+pub(crate) use trial::{Glance, Size, Trial, TrialPod};

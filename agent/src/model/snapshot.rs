@@ -11,6 +11,7 @@ use super::meter::Meter;
 use super::problem::Problem;
 use super::record::Account;
 use super::spec::{PodId, Spec};
+use super::trial::Trial;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshot {
@@ -33,6 +34,8 @@ pub(crate) struct Snapshot {
     pub(crate) offered: Vec<Device>,
     /// What keeps the agent from being ready.
     pub(crate) problems: Vec<String>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) trials: Arc<[Trial]>,
     /// The UIDs of the pods that an operator has removed from Ration.
     pub(crate) removed: BTreeSet<String>,
     /// By name.

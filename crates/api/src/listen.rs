@@ -1,6 +1,6 @@
 //! A TCP listener for gRPC and metrics, with TLS unless it is on loopback or told otherwise.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -9,9 +9,10 @@ use axum::Router;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use nix::sys::socket::{setsockopt, sockopt};
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
@@ -32,6 +33,21 @@ pub struct Listener {
     tls: Option<(ServerTls, Arc<ServerConfig>)>,
 }
 
+/// `[::]` takes both families, or IPv4 alone on a kernel that has no other.
+fn listen(mut address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = match address.is_ipv6().then(TcpSocket::new_v6) {
+        Some(Err(_)) if address.ip().is_unspecified() => {
+            address.set_ip(Ipv4Addr::UNSPECIFIED.into());
+            TcpSocket::new_v4()?
+        }
+        Some(socket) => socket.inspect(|it| _ = setsockopt(it, sockopt::Ipv6V6Only, &false))?,
+        None => TcpSocket::new_v4()?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
+}
+
 impl Listener {
     /// `plaintext` allows an address other than loopback to go without `tls`.
     pub async fn bind(
@@ -45,8 +61,7 @@ impl Listener {
             )));
         }
         let tls = tls.map(|files| files.load().map(|config| (files, config))).transpose()?;
-        let socket = TcpListener::bind(address)
-            .await
+        let socket = listen(address)
             .map_err(|error| Error(format!("cannot listen on {address}: {error}")))?;
         Ok(Self { socket, tls })
     }
@@ -128,5 +143,22 @@ async fn converse(
     tokio::select! {
         _ = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)) => {}
         () = silent => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_unspecified_address_takes_both_families() {
+        let listener = listen("[::]:0".parse().unwrap()).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let hosts = ["127.0.0.1", "::1"]
+            .into_iter()
+            .filter(|host| std::net::TcpListener::bind((*host, 0)).is_ok());
+        for host in hosts {
+            TcpStream::connect((host, port)).await.unwrap();
+        }
     }
 }

@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use ration_proto::v1::{Account, Gpu, Node, Pod, Resource};
+use ration_proto::v1::{Account, Gpu, Node, Pod, Resource, Trial};
 use tonic::{Code, Status};
 
 use crate::fleet::{Action, Fleet, NodeView};
@@ -47,6 +47,15 @@ const ACCOUNT: [Metric<Account>; 3] = [
     ("account_tokens", "The account's income per second.", |account| Some(account.tokens)),
     ("account_queue_tokens", "Its saved tokens, or a debt if negative.", |account| Some(account.queue_tokens)),
     ("account_forgiven_tokens_total", "Charges that would have made its debt more than one bank.", |account| Some(account.forgiven_tokens)),
+];
+
+#[rustfmt::skip]
+const TRIAL: [Metric<Trial>; 5] = [
+    ("trial_tokens", "The tokens that steering would give each of the workload's pods.", |trial| Some(trial.tokens)),
+    ("trial_needed_tokens", "The most that one of them has needed.", |trial| Some(trial.needed_tokens)),
+    ("trial_watched_seconds_total", "Time for which they have been observed.", |trial| Some(trial.watched_seconds)),
+    ("trial_throttled_seconds_total", "The part in which their own CPU limits held them back.", |trial| Some(trial.throttled_seconds)),
+    ("trial_held_back_seconds_total", "The part in which those tokens would have.", |trial| Some(trial.held_back_seconds)),
 ];
 
 const POD_INFO: [Metric<Pod>; 1] =
@@ -119,7 +128,10 @@ struct Labelled {
 }
 
 impl Labelled {
-    fn new(view: NodeView) -> Self {
+    fn new(mut view: NodeView) -> Self {
+        if view.pods.iter().any(Pod::is_on_trial) {
+            view.pods = view.pods.iter().filter(|pod| !pod.is_on_trial()).cloned().collect();
+        }
         let node = label("node", &view.node.name);
         let of = |pod: &Pod| {
             format!("{node},{},{}", label("namespace", &pod.namespace), label("pod", &pod.name))
@@ -139,6 +151,16 @@ impl Labelled {
     fn accounts(&self) -> Vec<(String, &Account)> {
         let accounts = self.view.node.accounts.iter();
         accounts.map(|it| (format!("{},{}", self.node, label("account", &it.name)), it)).collect()
+    }
+
+    fn trials(&self) -> Vec<(String, &Trial)> {
+        let labels = |it: &Trial| {
+            let (kind, name) = it.workload.split_once('/').unwrap_or((&it.workload, ""));
+            let own =
+                [label("namespace", &it.namespace), label("kind", kind), label("workload", name)];
+            format!("{},{}", self.node, own.join(","))
+        };
+        self.view.node.trials.iter().map(|it| (labels(it), it)).collect()
     }
 
     fn owned_pods(&self) -> Vec<(String, &Pod)> {
@@ -187,6 +209,7 @@ fn render(views: Vec<NodeView>, own: String) -> impl Iterator<Item = String> {
         .chain(pieces(&nodes, &NODE, |one| vec![(one.node.clone(), &*one.view.node)]))
         .chain(pieces(&nodes, &GPU, Labelled::gpus))
         .chain(pieces(&nodes, &ACCOUNT, Labelled::accounts))
+        .chain(pieces(&nodes, &TRIAL, Labelled::trials))
         .chain(pieces(&nodes, &POD_INFO, Labelled::owned_pods))
         .chain(pieces(&nodes, &POD, Labelled::pods))
         .chain(pieces(&nodes, &RESOURCE, Labelled::resources))

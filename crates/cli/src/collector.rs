@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ration_api::ServerTls;
-use ration_collector::Autoscaling;
+use ration_collector::{Autoscaling, DropIn};
+use ration_kube::drop_in::Rates;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +53,40 @@ pub struct Args {
     /// The largest maximum that a workload may state
     #[arg(long, value_name = "N", help_heading = "Decisions", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max_replicas: u32,
+    #[command(flatten)]
+    webhook: Webhook,
+}
+
+/// The chart passes these, from the same values as the agents' settings.
+#[derive(clap::Args)]
+struct Webhook {
+    #[arg(long, hide = true)]
+    webhook_listen: Option<SocketAddr>,
+    #[arg(long, hide = true, default_value = "/webhook")]
+    webhook_tls_dir: PathBuf,
+    #[arg(long, hide = true, default_value_t = 1.0)]
+    cpu_price: f64,
+    #[arg(long, hide = true, default_value_t = 3.0)]
+    gpu_price: f64,
+    #[arg(long, hide = true, default_value_t = 8)]
+    gpu_slots: u32,
+    #[arg(long, hide = true, default_value_t = 2.0)]
+    request_factor: f64,
+    #[arg(long, hide = true)]
+    convert_gpus: bool,
+}
+
+impl Webhook {
+    fn settings(&self) -> Option<DropIn> {
+        let Self { cpu_price, gpu_price, gpu_slots, request_factor, .. } = *self;
+        let [cert, key] = ["tls.crt", "tls.key"].map(|name| self.webhook_tls_dir.join(name));
+        Some(DropIn {
+            listen: self.webhook_listen?,
+            tls: ServerTls { cert, key, client_ca: None },
+            rates: Rates { cpu_price, gpu_price, gpu_slots, request_factor },
+            converts_gpus: self.convert_gpus,
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -79,6 +114,7 @@ pub fn run(args: Args) -> Result<()> {
         extender_listen: args.extender_listen,
         extender_client_ca: args.extender_client_ca,
         lease: args.lease,
+        drop_in: args.webhook.settings(),
         autoscaling: args.autoscale.map(|mode| Autoscaling {
             dry_run: mode == Autoscale::DryRun,
             max_replicas: args.max_replicas,

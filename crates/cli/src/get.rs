@@ -1,15 +1,16 @@
-//! `ration get`: pods, nodes, accounts and GPUs, as a table, JSON or YAML.
+//! `ration get`: pods, nodes, accounts, GPUs and trials, as a table, JSON or YAML.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use ration_proto::v1::{self, Account, Node, Pod};
+use ration_proto::v1::{self, Account, Node, Pod, Trial};
 use serde::Serialize;
 
 use crate::client::{Need, Server};
 use crate::options::Filter;
 use crate::output::{amount, complain, gibibytes, or_dash, say, table};
+use crate::trials;
 
 #[derive(clap::Subcommand)]
 pub enum What {
@@ -42,6 +43,12 @@ pub enum What {
     /// Each GPU's load and memory, and the work on it that is outside Ration
     #[command(visible_alias = "gpu")]
     Gpus {
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+    /// What steering would gain or cost each workload, in the namespaces labelled ration.dev/mode
+    #[command(visible_alias = "trial")]
+    Trials {
         #[arg(short, long, default_value = "table")]
         output: Format,
     },
@@ -158,6 +165,17 @@ const GPU: &[Column<NodesGpu>] = &[
     }),
 ];
 const WIDE_GPU: &[Column<NodesGpu>] = &[("UUID", |it| it.gpu.id.clone())];
+const TRIAL: &[Column<Trial>] = &[
+    ("WORKLOAD", |it| format!("{}/{}", it.namespace, it.workload)),
+    ("PODS", |it| it.pods.to_string()),
+    ("TOKENS", |it| it.tokens.to_string()),
+    ("NEEDS", trials::need),
+    ("SLOTS/NEEDS", |it| format!("{}/{}", it.gpu_slots, it.needed_gpu_slots)),
+    ("THROTTLED NOW", |it| trials::percent(it, it.throttled_seconds)),
+    ("WOULD BE HELD", |it| trials::percent(it, it.held_back_seconds)),
+    ("IF STEERED", trials::verdict),
+];
+const WIDE_TRIAL: &[Column<Trial>] = &[("POD HOURS", |it| amount(it.watched_seconds / 3600.0))];
 
 fn sum_of_sizes(sizes: impl IntoIterator<Item = Option<u64>>) -> String {
     sizes.into_iter().flatten().reduce(u64::saturating_add).map_or(or_dash(""), gibibytes)
@@ -214,6 +232,7 @@ pub fn run(what: What, server: &Server) -> Result<()> {
                 node.problems
                     .iter()
                     .try_for_each(|why| say(format!("{} is unready: {why}", node.name)))?;
+                node.notes.iter().try_for_each(|note| say(format!("{}: {note}", node.name)))?;
             }
             return Ok(());
         }
@@ -236,6 +255,13 @@ pub fn run(what: What, server: &Server) -> Result<()> {
             let mut gpus = Vec::from_iter(client.nodes()?.into_iter().flat_map(of));
             gpus.sort_by_key(|it| (it.node.clone(), it.gpu.index));
             return show(&gpus, output, GPU, WIDE_GPU, "no GPUs found");
+        }
+        What::Trials { output } => {
+            let all = client.nodes()?.into_iter().flat_map(|node| node.trials);
+            let chosen =
+                all.filter(|it| !server.has_namespace() || it.namespace == client.namespace);
+            let none = "no workload is observed; label a namespace ration.dev/mode=observe";
+            return show(&trials::add_up(chosen), output, TRIAL, WIDE_TRIAL, none);
         }
         What::Pods { name, output, watch, filter } => (name, output, watch, filter),
     };

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod get;
+mod hooks;
 mod logging;
 mod login;
 mod manage;
@@ -19,7 +20,7 @@ mod run;
 mod sheet;
 mod simulate;
 mod top;
-mod uninstall;
+mod trials;
 mod usage;
 
 use std::io;
@@ -81,7 +82,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Print a policy's decisions for recorded counters
     Replay(replay::Args),
-    /// Check that this host can run Ration, or the shim on its GPU
+    /// Check that this host or a cluster can run Ration, or the shim on its GPU
     Doctor(doctor::Args),
     /// Print or check the agent's settings
     #[command(subcommand)]
@@ -103,6 +104,10 @@ enum Command {
     /// The chart's pre-delete hook.
     #[command(name = "__uninstall", hide = true)]
     Uninstall { selector: String },
+    #[command(name = "__certificates", hide = true)]
+    Certificates(hooks::certificates::Args),
+    #[command(name = "__check", hide = true)]
+    Check,
 }
 
 /// Every command takes the flags that find a server, but its help shows only those that it has a use for.
@@ -129,7 +134,11 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
         Command::Inherit { scratch } => run::steerer::inherit(&scratch)?,
         Command::Login(args) => login::run(&args, server)?,
         Command::Ready => daemon::check_ready(server)?,
-        Command::Uninstall { selector } => output::warn(&uninstall::free_all_nodes(&selector)?),
+        Command::Uninstall { selector } => {
+            output::warn(&hooks::uninstall::free_all_nodes(&selector)?)
+        }
+        Command::Certificates(args) => hooks::certificates::run(args)?,
+        Command::Check => hooks::check::run()?,
         Command::Collector(args) => collector::run(args)?,
         Command::Top(filter) => top::run(&filter, server)?,
         Command::Usage(args) => usage::run(&args, server)?,

@@ -13,6 +13,7 @@ mod readings;
 mod reports;
 mod settings;
 mod turns;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ use crate::kubernetes::Controller;
 use crate::nodes::Nodes;
 use crate::ranking::Ranking;
 use crate::reports::{LARGEST_REPORT_BYTES, Reports};
-pub use crate::settings::{Autoscaling, Settings};
+pub use crate::settings::{Autoscaling, DropIn, Settings};
 
 async fn gate(settings: &Settings) -> Result<Gate, Error> {
     let by_certificate = settings.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
@@ -56,6 +57,9 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
         let nodes =
             Arc::new(Nodes::new(gate(&settings).await?, settings.drop_after, settings.max_nodes));
         extender::start(&settings, Arc::clone(&nodes.decisions)).await?;
+        if let Some(drop_in) = settings.drop_in {
+            webhook::start(drop_in, Arc::clone(&nodes)).await?;
+        }
         let controller = match settings.lease {
             Some(lease) => {
                 Some(Controller::start(lease, settings.autoscaling, &nodes.decisions).await?)

@@ -2,7 +2,7 @@
 
 use ration_api::NodeView;
 use ration_planner::{GpuReading, NodeReading, NodeState, PodReading, Use};
-use ration_policy::{Price, Prices};
+use ration_policy::{Packing, Price, Prices};
 use ration_proto::v1;
 
 /// More tokens or percent than any node has.
@@ -63,8 +63,17 @@ pub(crate) fn node(view: &NodeView) -> NodeReading {
         memory_bytes: node.memory_bytes,
         memory_available_bytes: node.memory_available_bytes,
         gpus: gpus.iter().map(gpu).collect(),
-        spreads_slots: node.spreads_slots,
-        pods: view.pods.iter().map(|each| pod(each, &gpus, prices)).collect(),
+        packing: match (node.balances_slots, node.spreads_slots) {
+            (true, _) => Packing::Balanced,
+            (false, true) => Packing::Spread,
+            (false, false) => Packing::Pack,
+        },
+        pods: view
+            .pods
+            .iter()
+            .filter(|it| !it.is_on_trial())
+            .map(|each| pod(each, &gpus, prices))
+            .collect(),
     }
 }
 

@@ -128,6 +128,10 @@ fn check(report: &mut v1::Report, agent: &Identity) -> Result<v1::Node, Status> 
     // A pod listed twice would be a metric listed twice, and Prometheus would refuse every node's.
     report.pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     report.pods.dedup_by(|a, b| (&a.namespace, &a.name) == (&b.namespace, &b.name));
-    node.pods = report.pods.len().try_into().unwrap_or(u32::MAX);
+    node.trials.sort_by(|a, b| (&a.namespace, &a.workload).cmp(&(&b.namespace, &b.workload)));
+    node.trials.dedup_by(|a, b| (&a.namespace, &a.workload) == (&b.namespace, &b.workload));
+    node.trials.truncate(MOST_PODS);
+    node.pods =
+        report.pods.iter().filter(|pod| !pod.is_on_trial()).count().try_into().unwrap_or(u32::MAX);
     Ok(node)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ration_api::ServerTls;
+use ration_kube::drop_in::Rates;
 
 /// How the collector is to run.
 #[derive(Debug, Clone)]
@@ -31,6 +32,21 @@ pub struct Settings {
     pub lease: Option<String>,
     /// How it scales workloads, if it does. That needs the Lease.
     pub autoscaling: Option<Autoscaling>,
+    /// How it converts the pods of steered namespaces, if it does.
+    pub drop_in: Option<DropIn>,
+}
+
+/// The drop-in mode's admission webhook.
+#[derive(Debug, Clone)]
+pub struct DropIn {
+    /// Where the API server reaches it.
+    pub listen: SocketAddr,
+    /// Its own certificate.
+    pub tls: ServerTls,
+    /// What limits are worth.
+    pub rates: Rates,
+    /// Whether NVIDIA's GPUs become slots.
+    pub converts_gpus: bool,
 }
 
 /// What the operator allows of scaling.

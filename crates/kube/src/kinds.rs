@@ -5,11 +5,13 @@ use std::pin::Pin;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, ResourceQuota};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use tokio_stream::Stream;
+
+use crate::dra::ResourceSlice;
 
 type Events<K> = Pin<Box<dyn Stream<Item = watcher::Result<Event<K>>> + Send>>;
 
@@ -30,4 +32,15 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(Deployment, EndpointSlice, HorizontalPodAutoscaler, Node, Pod, StatefulSet);
+kinds!(
+    Deployment,
+    EndpointSlice,
+    HorizontalPodAutoscaler,
+    LimitRange,
+    Namespace,
+    Node,
+    Pod,
+    ResourceQuota,
+    ResourceSlice,
+    StatefulSet
+);

@@ -3,6 +3,8 @@
 //!
 //! [`Mirror`] reads from the API server and [`Outbox`] writes to it. The rest does no I/O.
 
+mod dra;
+pub mod drop_in;
 mod kinds;
 mod mirror;
 mod names;
@@ -12,14 +14,18 @@ mod quantity;
 mod requests;
 mod said;
 mod watch;
+mod workload;
 
+pub use dra::{ResourceClaim, ResourceSlice, has_dra};
 pub use kinds::Kind;
 pub use mirror::{Change, Mirror};
 pub use names::{
-    ANNOTATION_PREFIX, KUSCALE_TOKEN_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE, UNINSTALL_ANNOTATION,
+    ANNOTATION_PREFIX, DRA_DRIVER, KUSCALE_TOKEN_RESOURCE, NVIDIA_DRIVER, NVIDIA_RESOURCE,
+    SLOT_RESOURCE, TOKEN_RESOURCE, UNINSTALL_ANNOTATION,
 };
 pub use note::{Note, reference};
 pub use outbox::{Outbox, Reporter};
 pub use quantity::quantity;
 pub use requests::Requests;
 pub use said::Said;
+pub use workload::workload;

@@ -6,6 +6,12 @@ pub const TOKEN_RESOURCE: &str = "ration.dev/token";
 pub const KUSCALE_TOKEN_RESOURCE: &str = "kuscale.com/token";
 /// The extended resource that reserves a part of a GPU.
 pub const SLOT_RESOURCE: &str = "ration.dev/gpu-slot";
+/// The DRA driver, and its class of devices.
+pub const DRA_DRIVER: &str = "gpu.ration.dev";
+/// What NVIDIA's device plugin sells.
+pub const NVIDIA_RESOURCE: &str = "nvidia.com/gpu";
+/// NVIDIA's DRA driver.
+pub const NVIDIA_DRIVER: &str = "gpu.nvidia.com";
 /// What the key of each of Ration's annotations starts with.
 pub const ANNOTATION_PREFIX: &str = "ration.dev/";
 /// After that prefix, the annotation on an agent's own pod that has it free its node.

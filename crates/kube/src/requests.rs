@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 
-use crate::names::SLOT_RESOURCE;
+use crate::names::{NVIDIA_RESOURCE, SLOT_RESOURCE};
 use crate::quantity::quantity;
 
 /// A pod's requests and limits, added up over its containers as the scheduler adds them.
@@ -47,7 +47,7 @@ impl Requests {
             tokens: token_resources.iter().map(|name| limited(name)).fold(0.0, f64::max),
             slots: limited(SLOT_RESOURCE),
             containers_with_slots: containers().filter(|each| has(each, SLOT_RESOURCE)).count(),
-            nvidia_gpus: limited("nvidia.com/gpu"),
+            nvidia_gpus: limited(NVIDIA_RESOURCE),
             cpu_request: cpu_request(own).unwrap_or_else(|| effective(spec, cpu_request)),
             cpu_limit: cpu_limit.map(|cores| cores + overhead.unwrap_or(0.0)),
             any_cpu_limit: cpu_limit.is_some() || containers().any(|each| has(each, "cpu")),
@@ -59,11 +59,11 @@ impl Requests {
 }
 
 /// Zero means the same as none.
-fn limit(resources: Resources, name: &str) -> Option<f64> {
+pub(crate) fn limit(resources: Resources, name: &str) -> Option<f64> {
     quantity(&resources?.limits.as_ref()?.get(name)?.0).filter(|amount| *amount > 0.0)
 }
 
-fn cpu_request(resources: Resources) -> Option<f64> {
+pub(crate) fn cpu_request(resources: Resources) -> Option<f64> {
     quantity(&resources?.requests.as_ref()?.get("cpu")?.0)
 }
 
@@ -72,7 +72,7 @@ fn memory_request(resources: Resources) -> Option<f64> {
 }
 
 /// Whether an init container keeps running beside the others.
-fn is_sidecar(container: &Container) -> bool {
+pub(crate) fn is_sidecar(container: &Container) -> bool {
     container.restart_policy.as_deref() == Some("Always")
 }
 

@@ -1,6 +1,6 @@
 //! What agents report, as far as decisions need it.
 
-use ration_policy::{Percent, Prices, stall};
+use ration_policy::{Packing, Percent, Prices, stall};
 
 /// A pod that hardly runs says little about what it wants, so it is taken to run at no less than this
 /// fraction of its full speed.
@@ -43,8 +43,8 @@ pub struct NodeReading {
     pub memory_available_bytes: u64,
     /// The healthy GPUs that it sells, in the order of their ids.
     pub gpus: Vec<GpuReading>,
-    /// Whether a new pod's slots go on the emptiest GPU that fits, and not the fullest.
-    pub spreads_slots: bool,
+    /// Which GPU a new pod's slots go on.
+    pub packing: Packing,
     /// Its pods.
     pub pods: Vec<PodReading>,
 }

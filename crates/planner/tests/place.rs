@@ -5,6 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ration_planner::*;
+use ration_policy::Packing;
 
 const GIB: u64 = 1 << 30;
 
@@ -95,18 +96,18 @@ fn a_node_with_no_memory_is_out_even_for_a_pod_that_asks_for_none() {
 
 #[test]
 fn the_gpu_that_counts_is_the_one_that_the_node_would_give() {
-    let headroom = |spreads_slots| {
-        let busy = running(NodeReading { spreads_slots, ..node("n", &[8, 8]) }, "a", 10.0, 90.0);
+    let headroom = |packing| {
+        let busy = running(NodeReading { packing, ..node("n", &[8, 8]) }, "a", 10.0, 90.0);
         cluster(&[busy]).rank(&request(100.0, 2))[0].outcome.unwrap().gpu_headroom_percent.unwrap()
     };
-    assert!(headroom(false) < 15.0 && headroom(true) > 99.0);
+    assert!(headroom(Packing::Pack) < 15.0 && headroom(Packing::Spread) > 99.0);
 }
 
 #[test]
 fn many_slots_need_whole_gpus_and_a_gpu_without_slots_takes_any() {
     let fits =
         |free: &[u32], slots| best(&cluster(&[node("n", free)]), &request(1.0, slots)).is_ok();
-    assert!(fits(&[8, 1, 4], 12) && fits(&[8, 8], 16) && fits(&[6, 6], 12));
+    assert!(fits(&[8, 1, 4], 12) && fits(&[8, 8], 16) && !fits(&[6, 6], 12));
     assert!(!fits(&[4, 4, 4], 12) && !fits(&[8, 7, 1], 16) && !fits(&[8], u32::MAX));
     let plain = NodeReading { gpus: vec![GpuReading::default()], ..node("plain", &[]) };
     assert!(best(&cluster(&[plain]), &request(1.0, 2)).is_ok());

@@ -2,7 +2,6 @@
 
 mod borrow;
 mod member;
-mod need;
 mod pace;
 mod steer;
 
@@ -11,11 +10,11 @@ use std::time::Duration;
 pub use self::borrow::Rank;
 use self::member::Member;
 pub(crate) use self::member::Part;
-use self::need::Need;
 use self::pace::Pace;
 use crate::account::{Account, Ledger};
 use crate::ewma::Ewma;
 use crate::lane::{Lane, Resource, Sample};
+use crate::need::Need;
 use crate::policies::{self, Policy};
 use crate::terms::{InvalidTerms, NodeTerms, Prices, Terms};
 use crate::units::{Percent, PercentSeconds, Seconds, TokenRate, Tokens};

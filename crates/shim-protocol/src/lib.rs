@@ -34,8 +34,6 @@ pub const VERSION: u32 = 1;
 pub const DIR_VARIABLE: &str = "RATION_SHIM_DIR";
 /// The pod's directory where [`DIR_VARIABLE`] is unset.
 pub const DEFAULT_DIR: &str = "/run/ration-shim";
-/// A directory whose terms allow no GPU, for a container that has neither of those.
-pub const NO_GPU_DIR: &str = "/run/ration-no-gpu";
 /// The socket's name in a pod's directory.
 pub const SOCKET_FILE: &str = "socket";
 /// The name of the control page's saved copy, which holds a process that starts while the agent is away.

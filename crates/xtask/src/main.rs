@@ -19,6 +19,7 @@ const USAGE: &str = "usage: cargo xtask TASK
                     the same, and run COMMAND, which may compile, while the cluster's tests wait
   bench [NAME...]   run the benchmarks on the real kernel
   soak              kill the agent and its clients 10,000 times, and run 100,000 short jobs
+  fleet             upgrade, roll back, restart and reboot a cluster under running pods
   image             write the container image to target/ration-image.tar
   package           write ration.deb and ration.tar.gz to target/packages";
 
@@ -29,6 +30,7 @@ fn main() -> Result<()> {
         Some((task, rest)) if task == "test" => stage("the tests", || test::test(rest)),
         Some((task, rest)) if task == "bench" => bench(rest),
         Some((task, [])) if task == "soak" => stage("the soak", test::soak),
+        Some((task, [])) if task == "fleet" => stage("the long run", test::fleet),
         Some((task, [])) if task == "image" => image(),
         Some((task, [])) if task == "package" => package(),
         _ => bail!("{USAGE}"),
@@ -105,7 +107,8 @@ fn target_dir() -> PathBuf {
 
 fn bench(names: &[String]) -> Result<()> {
     // These need no kernel and no root, and build in seconds.
-    let is_modelled = |name: &String| ["ranking", "placement", "replicas"].contains(&name.as_str());
+    let is_modelled =
+        |name: &String| ["ranking", "placement", "packing", "replicas"].contains(&name.as_str());
     if names.is_empty() || names.iter().any(is_modelled) {
         run(cargo("run --locked --release --package ration-models --").args(names))?;
         if !names.is_empty() && names.iter().all(is_modelled) {

@@ -10,13 +10,14 @@ use ration_cores::some_cores;
 
 use crate::stage::{both, stage};
 use crate::suite::Suite;
-use crate::{as_root, cargo, command, root_command, run};
+use crate::{as_root, cache, cargo, command, root_command, run};
 
 /// This suite mostly waits, so the compiler and the patient suites run beside it.
 const CLUSTER: &str = "cluster";
 const PATIENT: [&str; 3] = ["collector", "endurance", "package"];
 /// This suite needs what `cargo install --git` has installed.
 const INSTALLED: &str = "installed";
+const RELEASE: &str = "d371d57";
 
 pub fn test(arguments: &[String]) -> Result<()> {
     let install =
@@ -40,6 +41,21 @@ pub fn soak() -> Result<()> {
     run(cargo_test_of(packages)?
         .args(["--test", "endurance", "--", "--nocapture", "soak_of"])
         .env("SOAK", "1"))
+}
+
+/// The cluster suite's long run, which starts from the last release.
+pub fn fleet() -> Result<()> {
+    let released = cache()?.join("ration").join(RELEASE);
+    std::fs::create_dir_all(&released)?;
+    run(command("sh").args(["-c", "git archive \"$0\" | tar -xC \"$1\"", RELEASE]).arg(&released))?;
+    run(cargo("build --locked --package ration")
+        .current_dir(&released)
+        .env_remove("CARGO_TARGET_DIR"))?;
+    run(root_command()?.arg("tests/testbed/install.sh"))?;
+    Suite::build_all()?;
+    run(cargo_test()?
+        .args(["--test", "cluster", "--", "--ignored", "--nocapture"])
+        .env("RELEASED", released))
 }
 
 fn cargo_test() -> Result<Command> {

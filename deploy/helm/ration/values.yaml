@@ -14,9 +14,9 @@ node:
   overcommit: 1
   # The slots that each GPU is cut into. A node takes a new number once its agent starts with no slot held.
   gpuSlots: 8
-  # Which GPU with room gets a pod's slots: "pack" takes the fullest and keeps whole GPUs free, "spread" takes
-  # the emptiest and gives each pod more time.
-  gpuPacking: pack
+  # Which GPU with room gets a pod's slots: "pack" takes one in use and keeps whole GPUs free, "spread" takes the
+  # emptiest and gives each pod more time, and "balanced" packs a GPU until it is half full.
+  gpuPacking: balanced
 
 # Tokens per second for 1% of a core, and for 1% of a GPU.
 prices:
@@ -60,6 +60,20 @@ cdi:
   dirs: []
 # With gpuInjection=devices: the directory on the nodes that containers get at /usr/local/nvidia.
 driverDir: /home/kubernetes/bin/nvidia
+
+# Sell GPU memory by DRA claims of the class gpu.ration.dev, and not by slots. This needs Kubernetes 1.34, the
+# feature gate DRAConsumableCapacity, and a container runtime with CDI.
+dra:
+  enabled: false
+
+# For namespaces with the label ration.dev/mode.
+dropIn:
+  # Serve the webhook that converts new pods under "steer". "observe" needs none.
+  enabled: true
+  # A CPU request with no limit is worth this many times its price.
+  requestFactor: 2
+  # Convert nvidia.com/gpu too. Such a pod then fits only nodes whose GPUs Ration sells.
+  gpus: false
 
 # Sell kuscale.com/token instead of tokens and slots, and give every pod with it the first GPU.
 kuscaleManifests: false
@@ -119,7 +133,11 @@ autoscaling:
 
 # Directories on the nodes.
 kubeletDir: /var/lib/kubelet
+# By default device-plugins in kubeletDir. k0s keeps it at /var/lib/kubelet/device-plugins.
+devicePluginDir: ""
 stateDir: /var/lib/ration
+# Where containers load the shim from, if stateDir is mounted noexec.
+shimDir: ""
 
 agent:
   # The agent gets NVML from NVIDIA's container runtime. Name its class if it is not the default.
@@ -127,8 +145,12 @@ agent:
   podAnnotations: {}
   # Where there is no such runtime, only a privileged agent can open the GPUs' device nodes.
   privileged: false
-  # By default the chart makes a class of its own.
+  # By default system-node-critical.
   priorityClassName: ""
+  # Where SELinux is enforced, the agent needs a type that may use the host's files, such as {type: spc_t}.
+  seLinuxOptions: {}
+  # The key of a taint that new nodes come with. The agent takes it off once its node has something to sell.
+  startupTaint: ""
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:

@@ -12,8 +12,12 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let benchmarks: [(&str, Benchmark); _] =
-        [("ranking", ranking::run), ("placement", placement::run), ("replicas", replicas::run)];
+    let benchmarks: [(&str, Benchmark); _] = [
+        ("ranking", ranking::run),
+        ("placement", placement::run),
+        ("packing", placement::compare_packings),
+        ("replicas", replicas::run),
+    ];
     for (name, benchmark) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             print!("{name}: ");

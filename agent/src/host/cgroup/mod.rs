@@ -11,9 +11,11 @@ mod pods;
 pub(crate) mod sweep;
 mod threads;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub(super) use control::CpuControl;
 pub use create::probe_cgroup;
@@ -63,6 +65,20 @@ impl Cgroup {
     fn weight_file(&self) -> &'static str {
         if self.is_v2() { "cpu.weight" } else { "cpu.shares" }
     }
+}
+
+/// The time for which the cgroup and each of its children has been throttled by its own limit, by name.
+pub(super) fn throttled(cgroup: &Cgroup) -> BTreeMap<String, Duration> {
+    let read = |(name, dir): (String, PathBuf)| {
+        Some((
+            name,
+            files::read(dir.join("cpu.stat"), |text| files::CpuStat::parse(text).throttled).ok()?,
+        ))
+    };
+    pods::children(cgroup.dir())
+        .chain([(String::new(), cgroup.dir().into())])
+        .filter_map(read)
+        .collect()
 }
 
 /// The processes in the cgroup and below it.

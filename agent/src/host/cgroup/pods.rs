@@ -33,7 +33,7 @@ impl PodCgroups {
     }
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+pub(super) fn children(dir: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     dirs.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))

@@ -158,7 +158,7 @@ impl Monitor {
 
 impl Watch {
     /// By GPU, for each that the pod has been seen on.
-    pub(super) fn tally(&self) -> BTreeMap<String, Seen> {
+    pub(in crate::host) fn tally(&self) -> BTreeMap<String, Seen> {
         self.0.tally()
     }
 

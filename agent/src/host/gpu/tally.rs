@@ -26,13 +26,13 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// What NVML has seen of one pod on one GPU.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Seen {
-    pub(super) used: Duration,
+pub(in crate::host) struct Seen {
+    pub(in crate::host) used: Duration,
     /// The part of that by processes that nobody has vouched for.
     pub(super) unmetered: Duration,
     /// Those of them that are on the GPU now.
     pub(super) unmetered_pids: Vec<u32>,
-    pub(super) memory_bytes: u64,
+    pub(in crate::host) memory_bytes: u64,
     /// What processes in no pod have used of that GPU meanwhile.
     pub(super) beside: Duration,
 }

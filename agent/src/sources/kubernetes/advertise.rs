@@ -2,23 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use super::Shared;
-use super::allocations::{self, Holding};
+use super::allocations::{self, Checkpoint, Holding};
 use super::cdi::Specs;
+use super::claims::Slice;
 use super::delivery::{self, Routes};
 use super::manifest::{Manifest, Manifests};
-use super::offer::{self, Offer};
-use crate::model::{Notice, Result, Snapshot};
+use super::offer::{self, Capacity, Market, Offer};
+use super::{Shared, uninstall};
+use crate::host::now;
+use crate::model::{Device, Notice, Result, Snapshot};
+
+const AWAITS_DRAIN: &str = "pods here may hold tokens as an earlier release's devices, which a reboot fails: drain the node once";
+const CROSSING: &str = "the node sells no tokens until kubelet has forgotten an earlier release's plugin, within 5 minutes";
+const HAS_SLOTS: &str = "GPUs will be sold by claim once no pod holds a slot";
+const HAS_CLAIMS: &str = "GPUs will be sold by slot once no pod holds a claim";
+const NO_NVML: &str = "the GPU Operator has set this node up, but the agent has no NVML and so sells no GPU: set the chart's agent.runtimeClassName to nvidia";
+const SOLD_ELSEWHERE: &str =
+    "NVIDIA's device plugin or DRA driver sells this node's GPUs, so Ration does not";
+const NO_SHARING: &str =
+    "each claim takes a whole GPU, since the feature gate DRAConsumableCapacity is off";
 
 #[derive(Default)]
 pub(super) struct Advertiser {
     /// The token ids that pods hold.
     held: BTreeSet<u32>,
-    /// The running pods with tokens when that was last looked up.
-    holders: Option<BTreeSet<String>>,
+    has_token_plugin: bool,
+    /// The unfinished pods with tokens or slots when that was last looked up, and the checkpoint's time.
+    looked_up: Option<(Option<BTreeSet<String>>, Option<SystemTime>)>,
     specs: Specs,
-    has_warned_of_nvml: bool,
 }
 
 impl Advertiser {
@@ -30,18 +43,54 @@ impl Advertiser {
         shared.handle.gpus().withhold(lacking.collect());
         let problem = delivery::problem(&routes, routes.keys().map(String::as_str));
         shared.handle.tell(Notice::Problem("GPU injection", problem));
-        if node.gpus.is_empty()
-            && self.specs.has_management()
-            && !std::mem::replace(&mut self.has_warned_of_nvml, true)
-        {
-            tracing::warn!(
-                "the GPU Operator has set this node up, but the agent has no NVML and so offers no slots: set the chart's agent.runtimeClassName to nvidia"
-            );
-        }
         routes
     }
 
-    /// Kubelet's `list` is long, so it is read only when the pods have changed.
+    /// Kubelet's `list` may be long, so it is read only after a change. Asking for it also has kubelet
+    /// forget the devices of ended pods, without which it would want more of their kind for the next.
+    fn look_up(
+        &mut self,
+        shared: &Shared,
+        manifests: Option<&Manifests>,
+        list: impl FnOnce() -> Result<BTreeMap<String, Holding>>,
+    ) {
+        let is_holder = |pod: &&Manifest| pod.tokens + pod.slots > 0.0 && !pod.finished;
+        let holders = || manifests.into_iter().flat_map(Manifests::values).filter(is_holder);
+        let uids = manifests.map(|_| BTreeSet::from_iter(holders().map(|pod| pod.uid.clone())));
+        let written =
+            allocations::checkpoint_file(&shared.settings).metadata().and_then(|it| it.modified());
+        let just_granted = std::mem::take(&mut *shared.granted.lock());
+        let state = (uids, written.ok());
+        if self.looked_up.as_ref() != Some(&state) {
+            let Checkpoint { mut holdings, has_token_plugin } =
+                allocations::checkpoint(&shared.settings);
+            holdings.retain(|uid, _| state.0.as_ref().is_none_or(|uids| uids.contains(uid)));
+            let listed = list();
+            for (pod, listed) in
+                holders().filter_map(|pod| Some((pod, listed.as_ref().ok()?.get(&pod.name)?)))
+            {
+                let containers = &mut holdings.entry(pod.uid.clone()).or_default().containers;
+                listed.containers.iter().for_each(|(name, it)| {
+                    _ = containers.entry(name.clone()).or_insert(it.clone())
+                });
+            }
+            let containers = || {
+                holdings
+                    .iter()
+                    .flat_map(|(uid, it)| it.containers.values().map(move |it| (uid, it)))
+            };
+            self.held = containers().flat_map(|(_, granted)| granted.tokens.clone()).collect();
+            let slots = containers().filter(|(_, it)| !it.slots.is_empty());
+            shared
+                .books
+                .lock()
+                .set_held(slots.map(|(uid, it)| (uid.clone(), it.slots.clone())).collect());
+            (self.has_token_plugin, self.looked_up) =
+                (has_token_plugin, listed.ok().map(|_| state));
+        }
+        self.held.extend(just_granted);
+    }
+
     pub(super) fn advertise(
         &mut self,
         shared: &Shared,
@@ -49,28 +98,68 @@ impl Advertiser {
         manifests: Option<&Manifests>,
         list: impl FnOnce() -> Result<BTreeMap<String, Holding>>,
     ) -> Result<()> {
-        let is_first = shared.offer.borrow().is_none();
-        match offer::check_size(offer::whole(node.tokens)) {
-            Err(error) if is_first => return Err(error),
-            checked => {
-                shared.handle.tell(Notice::Problem("size", checked.err().map(|it| it.to_string())))
+        let settings = &shared.settings;
+        if settings.kuscale_manifests {
+            match offer::check_size(offer::whole(node.tokens.0)) {
+                Err(error) if shared.offer.borrow().is_none() => return Err(error),
+                checked => shared
+                    .handle
+                    .tell(Notice::Problem("size", checked.err().map(|it| it.to_string()))),
             }
         }
-        let running = |manifest: &&Manifest| manifest.tokens > 0.0 && !manifest.finished;
-        let holders: Option<BTreeSet<String>> =
-            manifests.map(|all| all.values().filter(running).map(|pod| pod.uid.clone()).collect());
-        let just_granted = std::mem::take(&mut *shared.granted.lock());
-        if is_first || holders != self.holders {
-            let mut stored = allocations::checkpoint(&shared.settings);
-            stored.retain(|uid, _| holders.as_ref().is_none_or(|holders| holders.contains(uid)));
-            let holdings = stored.into_values().chain(list().unwrap_or_default().into_values());
-            let containers = holdings.flat_map(|holding| holding.containers.into_values());
-            (self.held, self.holders) =
-                (containers.flat_map(|granted| granted.tokens).collect(), holders);
-        }
-        self.held.extend(just_granted);
+        self.look_up(shared, manifests, list);
+        let asked = |of: fn(&Manifest) -> f64| {
+            manifests
+                .map(|all| offer::whole(all.values().filter(|pod| !pod.finished).map(of).sum()))
+        };
+        let market = Market {
+            is_for_kuscale: settings.kuscale_manifests,
+            is_leaving: manifests.is_some_and(uninstall::is_asked),
+            has_plugin: self.has_token_plugin,
+            has_holders: !self.held.is_empty(),
+            asked: asked(|pod| pod.tokens),
+        };
+        let (capacity, devices) = market.sale(offer::tokens_for_sale(node));
+
+        // A node sells slots or claims, and goes over only when none of the other is held or on sale.
         let routes = self.routes(shared, node);
-        let offer = Offer::of(node, &self.held, routes);
+        let works =
+            |gpu: &Device| gpu.healthy && routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
+        let asked_slots = asked(|pod| pod.slots);
+        let has_claims = !shared.prepared.lock().is_empty() || shared.has_slice(Slice::is_own);
+        let has_slots =
+            asked_slots > Some(0) || shared.node().and_then(|it| it.allocatable_slots) > Some(0.0);
+        let sells_slots = !settings.dra && !has_claims;
+        let sells_claims = settings.dra && !has_slots && !market.is_leaving;
+        let cut = node.offered.iter().filter(|_| {
+            settings.sells_slots() && (sells_slots || has_slots || asked_slots.is_none())
+        });
+        let cut = Vec::from_iter(cut.map(|gpu| (gpu.uuid.as_str(), works(gpu))));
+        let (slots, allocatable_slots) =
+            shared.books.lock().offer(now(), &cut, sells_slots, asked_slots.unwrap_or(0));
+        let claimable = node.offered.iter().filter(|gpu| sells_claims && works(gpu));
+
+        let notes = [
+            (devices.is_some() && !settings.kuscale_manifests, AWAITS_DRAIN),
+            (capacity == Capacity::Closed, CROSSING),
+            (settings.dra && has_slots, HAS_SLOTS),
+            (!settings.dra && has_claims, HAS_CLAIMS),
+            (node.gpus.is_empty() && self.specs.has_management(), NO_NVML),
+            (node.offered.is_empty() && node.gpus.iter().any(|gpu| !gpu.mig), SOLD_ELSEWHERE),
+            (shared.has_slice(|slice| slice.is_own() && !slice.is_shared), NO_SHARING),
+        ];
+        let notes =
+            notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+        shared.handle.tell(Notice::Notes(notes.collect()));
+        let offer = Offer {
+            capacity,
+            token_ids: devices.map(|count| offer::token_ids(count, &self.held)),
+            gpus: node.offered.clone(),
+            slots,
+            allocatable_slots,
+            claimable: manifests.map(|_| claimable.cloned().collect()),
+            routes,
+        };
         if shared.offer.borrow().as_deref() != Some(&offer) {
             shared.offer.send_replace(Some(Arc::new(offer)));
         }

@@ -1,8 +1,9 @@
 //! Which devices kubelet has given to which pod.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use ration_kube::SLOT_RESOURCE;
+use ration_kube::{SLOT_RESOURCE, TOKEN_RESOURCE};
 use ration_proto::podresources::ListPodResourcesRequest;
 use ration_proto::podresources::pod_resources_lister_client::PodResourcesListerClient;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::connect;
 use crate::config::KubernetesConfig;
 use crate::model::{ErrorKind, Result};
 
-/// The list has an entry for every token.
+/// The list has an entry for every token that is a device.
 const LARGEST_LIST_BYTES: usize = 64 << 20;
 
 /// The devices of one container.
@@ -67,17 +68,26 @@ pub(super) async fn list(settings: &KubernetesConfig) -> Result<BTreeMap<String,
     Ok(holdings)
 }
 
-/// The same from kubelet's checkpoint file, by pod UID. The API leaves out init containers, and does
-/// not answer while kubelet restarts. The file is kubelet's own, so it may be missing or change form.
-pub(super) fn checkpoint(settings: &KubernetesConfig) -> BTreeMap<String, Holding> {
-    let bytes = std::fs::read(settings.plugin_dir().join("kubelet_internal_checkpoint"));
+/// What kubelet has stored of its device plugins. Its API leaves out init containers, and does not
+/// answer while it restarts. The file is kubelet's own, so it may be missing or change form.
+#[derive(Debug, Default)]
+pub(super) struct Checkpoint {
+    /// By pod UID.
+    pub(super) holdings: BTreeMap<String, Holding>,
+    /// Whether it takes tokens for a plugin's devices, as it does for 5 minutes after one has left.
+    pub(super) has_token_plugin: bool,
+}
+
+pub(super) fn checkpoint_file(settings: &KubernetesConfig) -> PathBuf {
+    settings.plugin_dir().join("kubelet_internal_checkpoint")
+}
+
+pub(super) fn checkpoint(settings: &KubernetesConfig) -> Checkpoint {
+    let bytes = std::fs::read(checkpoint_file(settings));
     parse_checkpoint(&bytes.unwrap_or_default(), settings).unwrap_or_default()
 }
 
-fn parse_checkpoint(
-    bytes: &[u8],
-    settings: &KubernetesConfig,
-) -> Option<BTreeMap<String, Holding>> {
+fn parse_checkpoint(bytes: &[u8], settings: &KubernetesConfig) -> Option<Checkpoint> {
     #[derive(Deserialize)]
     struct Entry {
         #[serde(rename = "PodUID")]
@@ -90,15 +100,16 @@ fn parse_checkpoint(
         ids_by_numa_node: BTreeMap<String, Vec<String>>,
     }
     let mut file: serde_json::Value = serde_json::from_slice(bytes).ok()?;
-    let entries: Vec<Entry> =
+    let has_token_plugin = file.pointer("/Data/RegisteredDevices")?.get(TOKEN_RESOURCE).is_some();
+    let entries: Option<Vec<Entry>> =
         serde_json::from_value(file.pointer_mut("/Data/PodDeviceEntries")?.take()).ok()?;
     let mut holdings = BTreeMap::<String, Holding>::new();
-    for entry in entries {
+    for entry in entries.into_iter().flatten() {
         let granted =
             holdings.entry(entry.pod).or_default().containers.entry(entry.container).or_default();
         granted.add(&entry.resource, entry.ids_by_numa_node.into_values().flatten(), settings);
     }
-    Some(holdings)
+    Some(Checkpoint { holdings, has_token_plugin })
 }
 
 #[cfg(test)]
@@ -109,14 +120,14 @@ mod tests {
     fn fuzz_checkpoint() {
         let entry = |resource, ids| {
             format!(
-                r#"{{"Data": {{"PodDeviceEntries": [{{"PodUID": "u", "ContainerName": "c", "ResourceName": "ration.dev/{resource}", "DeviceIDs": {{"-1": {ids}}}}}]}}}}"#
+                r#"{{"Data": {{"RegisteredDevices": {{}}, "PodDeviceEntries": [{{"PodUID": "u", "ContainerName": "c", "ResourceName": "ration.dev/{resource}", "DeviceIDs": {{"-1": {ids}}}}}]}}}}"#
             )
         };
         let examples = [entry("token", r#"["1", "22"]"#), entry("gpu-slot", r#"["GPU-a-3"]"#)];
         assert!(parse_checkpoint(examples[0].as_bytes(), &KubernetesConfig::default()).is_some());
         ration_fuzz::text(&[&examples[0], &examples[1]], |text| {
             let holdings = parse_checkpoint(text.as_bytes(), &KubernetesConfig::default());
-            assert!(holdings.unwrap_or_default().len() <= text.matches("PodUID").count());
+            assert!(holdings.unwrap_or_default().holdings.len() <= text.matches("PodUID").count());
         });
     }
 }

@@ -66,7 +66,9 @@ impl Specs {
     pub(super) fn refresh(&mut self, dirs: &[PathBuf]) {
         let is_spec = |path: &PathBuf| {
             path.extension().is_some_and(|it| it == "json" || it == "yaml")
-                && !path.ends_with(OWN_FILE)
+                && !path
+                    .file_name()
+                    .is_some_and(|it| it.to_string_lossy().starts_with("ration.dev-"))
         };
         let stamp =
             |path: &Path| fs::metadata(path).and_then(|it| Ok((it.modified()?, it.len()))).ok();

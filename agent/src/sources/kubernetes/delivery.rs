@@ -10,7 +10,7 @@ use crate::config::{Injection, KubernetesConfig};
 use crate::host::gpu::install_file;
 use crate::model::{Device, ErrorKind, Result};
 
-pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 /// CUDA's images look for the driver here.
 const DRIVER_IN_CONTAINER: &str = "/usr/local/nvidia";
 

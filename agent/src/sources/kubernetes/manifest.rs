@@ -1,10 +1,12 @@
 //! What Ration needs to know of a Pod object.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod, PodStatus};
 use kube::ResourceExt;
-use ration_kube::{ANNOTATION_PREFIX, Requests, reference};
+use ration_kube::drop_in::{CONVERTED_ANNOTATION, Rates};
+use ration_kube::{ANNOTATION_PREFIX, Requests, TOKEN_RESOURCE, reference, workload};
 
 /// The shortest quota that kubelet writes, at its usual period, in cores.
 const LEAST_CPU_LIMIT: f64 = 0.01;
@@ -30,6 +32,15 @@ pub(super) struct Manifest {
     pub(super) cpu_request: f64,
     /// GPUs asked of NVIDIA's own plugin.
     pub(super) nvidia_gpus: f64,
+    /// Whether it has DRA claims, of any driver.
+    pub(super) has_claims: bool,
+    /// Such as `Deployment/web`.
+    pub(super) workload: String,
+    /// The tokens that the drop-in mode would give it for its CPU, and why it would give none.
+    pub(super) converted_tokens: f64,
+    pub(super) left_alone: Option<&'static str>,
+    /// When kubelet admitted it, as a Unix time in whole seconds.
+    pub(super) admitted: Option<Duration>,
     pub(super) finished: bool,
     pub(super) progress: Progress,
     pub(super) labels: BTreeMap<String, String>,
@@ -73,8 +84,9 @@ fn few_labels(pod: &Pod) -> BTreeMap<String, String> {
 }
 
 impl Manifest {
-    pub(super) fn of(pod: &Pod, token_resource: &str) -> Option<Self> {
-        let requests = Requests::of(pod.spec.as_ref()?, &[token_resource]);
+    pub(super) fn of(pod: &Pod, token_resource: &str, rates: &Rates) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        let requests = Requests::of(spec, &[token_resource]);
         // Anyone can write these annotations. But kubelet runs no mirror pod, and a pod is steered
         // only if kubelet lists it by name, so a forged one cannot point at another's cgroup.
         let is_mirror = pod.annotations().contains_key("kubernetes.io/config.mirror");
@@ -83,21 +95,35 @@ impl Manifest {
             is_mirror && hash.len() == 32 && hash.chars().all(|c| c.is_ascii_hexdigit())
         });
         let ours = |(key, value): (&String, &String)| {
-            Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_owned(), value.clone()))
+            let key =
+                key.strip_prefix(ANNOTATION_PREFIX).filter(|key| *key != CONVERTED_ANNOTATION)?;
+            Some((key.to_owned(), value.clone()))
         };
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        let is_admitted = pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
+        let start = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
+        let admitted =
+            start.map(|time| Duration::from_secs(time.0.as_second().try_into().unwrap_or(0)));
+        let converted =
+            rates.convert(pod, Some(1.0)).map(|spec| Requests::of(&spec, &[TOKEN_RESOURCE]));
+        let for_gpus = rates.for_gpus(requests.nvidia_gpus, 1.0)[0];
+        let own_name = pod.name_any();
+        let (kind, owner) = workload(pod).unwrap_or(("Pod", &own_name));
         Some(Self {
             name: format!("{}/{}", pod.namespace()?, pod.name_any()),
             uid: hash.cloned().or(pod.uid())?,
             reference: reference(pod),
             tokens: requests.tokens,
             slots: requests.slots,
-            awaits_slots_for_several: !is_admitted && requests.containers_with_slots > 1,
+            awaits_slots_for_several: admitted.is_none() && requests.containers_with_slots > 1,
             cpu_limit: requests.cpu_limit.map(|cores| cores.max(LEAST_CPU_LIMIT)),
             any_cpu_limit: requests.any_cpu_limit,
             cpu_request: requests.cpu_request,
             nvidia_gpus: requests.nvidia_gpus,
+            has_claims: spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()),
+            workload: format!("{kind}/{owner}"),
+            converted_tokens: converted.map_or(0.0, |requests| requests.tokens - for_gpus),
+            left_alone: converted.err(),
+            admitted,
             finished: matches!(phase, Some("Succeeded" | "Failed")),
             progress: pod.status.as_ref().map(Progress::of).unwrap_or_default(),
             labels: few_labels(pod),
@@ -118,6 +144,7 @@ mod tests {
         Manifest::of(
             &serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap(),
             "t",
+            &crate::config::Config::default().drop_in_rates(),
         )
         .unwrap()
     }

@@ -17,6 +17,7 @@ use tonic::{Request, Response, Status};
 
 use super::allocations::Granted;
 use super::{Shared, inject, slots};
+use crate::host::now;
 use crate::model::{ErrorKind, Result};
 
 /// Allocations this close together are taken to be for one pod.
@@ -68,14 +69,9 @@ impl Plugin {
         let mut last = None;
         loop {
             let offer = offers.borrow_and_update().clone().unwrap_or_default();
-            let devices = if self.kind == Kind::Tokens {
-                offer.token_devices()
-            } else {
-                offer.slot_devices(self.per_gpu())
-            };
-            // The tokens are too many to keep a copy of, and change with nearly every offer anyway.
-            let same = self.kind == Kind::Slots
-                && last.replace(devices.clone()).as_ref() == Some(&devices);
+            let devices =
+                if self.kind == Kind::Tokens { offer.token_devices() } else { offer.slots.clone() };
+            let same = last.replace(devices.clone()).as_ref() == Some(&devices);
             if !same && lists.send(Ok(api::ListAndWatchResponse { devices })).await.is_err() {
                 return;
             }
@@ -103,8 +99,7 @@ impl Plugin {
 
     fn allocate_container(&self, ids: &[String]) -> Result<ContainerAllocateResponse> {
         let handle = &self.shared.handle;
-        let offer = self.shared.offer.borrow().clone().unwrap_or_default();
-        let mut granted = Granted::default();
+        let (offer, mut granted, mut gate) = (self.shared.offer(), Granted::default(), None);
         let grants = match self.kind {
             Kind::Tokens => {
                 granted.tokens = ids.iter().filter_map(|id| id.parse().ok()).collect();
@@ -112,31 +107,31 @@ impl Plugin {
                 inject::first_gpu(&offer.gpus)
             }
             Kind::Slots => {
-                let sold = offer.slot_devices(self.per_gpu());
-                if let Some(unknown) =
-                    ids.iter().find(|id| !sold.iter().any(|slot| slot.id == **id))
-                {
+                let is_sold = |id: &&String| offer.slots.iter().any(|slot| slot.id == **id);
+                if let Some(unknown) = ids.iter().find(|id| !is_sold(id)) {
                     return Err(
                         ErrorKind::NotFound.because(format!("this node has no GPU slot {unknown}"))
                     );
                 }
-                slots::check_packed(ids, self.per_gpu())
-                    .map_err(|why| ErrorKind::Exhausted.because(why))?;
                 granted.slots = ids.iter().cloned().collect();
-                slots::grants(ids, self.per_gpu(), &offer.gpus)
+                gate = self.shared.books.lock().admit(now(), &granted.slots)?;
+                slots::grants([&granted.slots], self.per_gpu(), &offer.gpus)
             }
         };
         let _ = self.shared.wake.try_send(());
-        let response = match inject::container_dir(&handle.config(), &granted) {
-            _ if offer.gpus.is_empty() => Ok(ContainerAllocateResponse::default()),
-            Some(dir) => inject::with_gpus(handle, dir, grants, &offer.routes),
-            None => Ok(inject::without_gpus(handle)),
-        };
+        let mut response = ContainerAllocateResponse::default();
+        if let Some(dir) =
+            inject::container_dir(&handle.config(), &granted).filter(|_| !grants.is_empty())
+        {
+            response = inject::with_gpus(handle, &dir, &grants, &offer.routes)?;
+            inject::hold(handle, dir, grants)?;
+        }
+        response.devices.extend(gate);
         // Only now, or a slow disk would part a pod's containers.
         if let (Kind::Slots, Some(id)) = (self.kind, ids.last()) {
             *self.recent.lock() = Some((slots::gpu_of(id).to_owned(), Instant::now()));
         }
-        response
+        Ok(response)
     }
 }
 
@@ -170,11 +165,15 @@ impl DevicePlugin for Plugin {
             let count = asked.allocation_size.try_into().unwrap_or(0);
             api::DeviceIds {
                 ids: slots::choose(
-                    &asked.available_ids,
+                    &self
+                        .shared
+                        .books
+                        .lock()
+                        .with_room(&asked.available_ids, &asked.must_include_ids),
                     &asked.must_include_ids,
                     count,
                     recent.as_deref(),
-                    packing,
+                    (packing, self.per_gpu()),
                 ),
             }
         };

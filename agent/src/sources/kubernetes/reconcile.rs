@@ -10,6 +10,7 @@ use std::time::Duration;
 use ration_policy::{CPU_LANE, Terms};
 
 use super::allocations::Holding;
+use super::claims::Claimed;
 use super::manifest::{Manifest, Manifests};
 use super::start::Start;
 use super::starvation::Starvation;
@@ -29,11 +30,15 @@ const CHECK_HEALTH_EVERY: Duration = Duration::from_secs(1);
 /// A pause would keep a debt from being repaid, so it waits while more income than this is owed.
 const PAUSE_DEBT: Duration = Duration::from_secs(2);
 
-const NO_TOKENS: &str = "This pod has GPU slots but no tokens, so it is held at 1% of its GPUs. Add a limit for ration.dev/token.";
+/// A pod that is older when it is found has run while Ration was not installed, and owes nothing for that.
+const BILLED_BACK: Duration = Duration::from_secs(600);
+
+const NO_TOKENS: &str = "This pod has a part of a GPU but no tokens, so it is held at 1% of its GPUs. Add a limit for ration.dev/token.";
 
 #[derive(Clone, Copy)]
 pub(super) struct Seen<'a> {
     pub(super) now: Monotonic,
+    pub(super) unix_time: Duration,
     pub(super) config: &'a Config,
     pub(super) node: &'a Snapshot,
     pub(super) manifests: &'a Manifests,
@@ -44,6 +49,8 @@ pub(super) trait Lookup {
     fn cgroup(&mut self, uid: &str) -> Result<Cgroup>;
     /// Kubelet makes a pod's cgroup after it has allocated its devices, so they are known by then.
     fn holding(&mut self, pod: &Manifest, with_init_containers: bool) -> Result<Holding>;
+    /// None until kubelet has had its claims prepared, which it does after it has made the cgroup.
+    fn claimed(&self, uid: &str) -> Option<Claimed>;
     fn has_processes(&self, cgroup: &Cgroup) -> bool;
     fn threads(&self, cgroup: &Cgroup) -> HashMap<i32, Thread>;
 }
@@ -76,9 +83,17 @@ impl Seen<'_> {
     }
 }
 
+/// Once it runs with none prepared, its claims are all another driver's.
+fn awaits_claims(pod: &Manifest, config: &Config, host: &impl Lookup) -> bool {
+    pod.has_claims
+        && config.kubernetes.dra
+        && !pod.progress.any_runs
+        && host.claimed(&pod.uid).is_none()
+}
+
 impl Reconciler {
     pub(super) fn pass<'a>(&mut self, seen: Seen<'a>, host: &mut impl Lookup) -> Vec<Action<'a>> {
-        let Seen { now, config, node, manifests } = seen;
+        let Seen { now, config, node, manifests, .. } = seen;
         let pods: HashMap<&str, &PodView> =
             node.pods.iter().filter_map(|pod| Some((pod.spec.uid()?, pod))).collect();
         self.wanted_since.retain(|uid, _| seen.is_alive(uid) && !pods.contains_key(uid.as_str()));
@@ -115,12 +130,15 @@ impl Reconciler {
                     self.check_health(manifest, pod, host, &mut actions);
                 }
                 self.revise(seen, manifest, pod, &mut actions)
+            } else if awaits_claims(manifest, config, host) {
+                Ok(())
             } else if manifest.tokens > 0.0 || config.observe {
                 self.wanted_since.entry(manifest.uid.clone()).or_insert(now);
                 self.adopt(seen, manifest, host, &mut actions)
             } else {
                 let no_tokens = || Action::Warn(manifest, "NoTokens", NO_TOKENS.to_owned());
-                actions.extend((manifest.slots > 0.0).then(no_tokens));
+                let has_gpu = manifest.slots > 0.0 || host.claimed(&manifest.uid).is_some();
+                actions.extend(has_gpu.then(no_tokens));
                 Ok(())
             };
             actions.extend(outcome.err().and_then(|error| self.failed(now, manifest, &error)));
@@ -219,7 +237,7 @@ impl Reconciler {
     /// The scheduler has already found room for the pod.
     fn adopt<'a>(
         &mut self,
-        Seen { now, config, node, .. }: Seen,
+        Seen { now, unix_time, config, node, .. }: Seen,
         manifest: &'a Manifest,
         host: &mut impl Lookup,
         actions: &mut Vec<Action<'a>>,
@@ -243,12 +261,20 @@ impl Reconciler {
         actions.extend(
             wanted.warnings.into_iter().map(|(why, text)| Action::Warn(manifest, why, text)),
         );
-        let gpu = wanted::shim(manifest, &holding, node, config).filter(|_| !config.observe);
+        let claimed = host.claimed(&manifest.uid).unwrap_or_default();
+        let gpu =
+            wanted::shim(manifest, &holding, claimed, node, config)?.filter(|_| !config.observe);
         let spec = Spec {
             gpu,
             ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
         };
-        let new = NewPod { full_queue: wanted.full_queue, force: true, ..spec.into() };
+        let awaited =
+            self.wanted_since.get(&manifest.uid).map_or(Duration::ZERO, |since| now - *since);
+        // A reboot gives it a new cgroup.
+        let age =
+            manifest.admitted.map_or(awaited, |time| unix_time.saturating_sub(time)).min(now.0);
+        let age = (age <= BILLED_BACK && !config.observe).then_some(age);
+        let new = NewPod { full_queue: wanted.full_queue, force: true, age, ..spec.into() };
         actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
         Ok(())
     }

@@ -1,4 +1,7 @@
 //! Keeping a device plugin registered. A starting kubelet wipes the sockets, and forgets them all.
+//!
+//! That of slots is there even with none to sell: a kubelet that has no plugin on record takes its node for
+//! a new one when it starts, and zeroes the tokens under running pods.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +15,7 @@ use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio_stream::wrappers::UnixListenerStream;
 
+use super::offer::Offer;
 use super::plugin::{Kind, Plugin};
 use super::{Shared, connect};
 use crate::model::{ErrorKind, Notice, OnFile, Result};
@@ -26,15 +30,29 @@ pub(super) async fn keep_registered(shared: Arc<Shared>, kind: Kind) {
         return;
     }
     let report = |why: Option<String>| {
+        if kind == Kind::Slots {
+            shared.slots_are_registered.store(why.is_none(), Ordering::SeqCst);
+        }
         let problem = why.map(|why| format!("{resource} is not registered: {why}"));
         shared.handle.tell(Notice::Problem(resource, problem));
     };
+    let is_sold = |offer: &Offer| kind == Kind::Slots || offer.token_ids.is_some();
+    let (mut offers, socket) = (shared.offer.subscribe(), socket_path(&shared, kind));
     report(Some("the agent is starting".to_owned()));
-    let _ = shared.offer.subscribe().wait_for(Option::is_some).await;
+    let _ = offers.wait_for(Option::is_some).await;
     loop {
-        let Err(ended) = serve_once(&shared, kind, || report(None)).await;
-        report(Some(ended.to_string()));
-        tokio::time::sleep(CHECK_EVERY).await;
+        tokio::select! {
+            biased;
+            () = async { _ = offers.wait_for(|it| !it.as_deref().is_some_and(is_sold)).await } => {
+                let _ = std::fs::remove_file(&socket);
+                report(None);
+                let _ = offers.wait_for(|it| it.as_deref().is_some_and(is_sold)).await;
+            }
+            Err(ended) = serve_once(&shared, kind, || report(None)) => {
+                report(Some(ended.to_string()));
+                tokio::time::sleep(CHECK_EVERY).await;
+            }
+        }
     }
 }
 

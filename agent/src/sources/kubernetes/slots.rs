@@ -1,5 +1,6 @@
 //! GPU slots: their names, what they are worth, and packing them onto as few GPUs as possible.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ration_policy::{FreeSlots, Packing};
@@ -22,33 +23,47 @@ fn by_gpu<'a>(
     groups
 }
 
-/// What these slots give on each of their GPUs.
+/// The GPU that each of a container's slots stands for. That is its own, unless they lie on more GPUs
+/// than their number needs: the strays then join the largest groups.
+pub(super) fn places(ids: &BTreeSet<String>, per_gpu: u32) -> Vec<(&str, &str)> {
+    let mut groups = Vec::from_iter(by_gpu(ids));
+    groups.sort_by_key(|(_, slots)| Reverse(slots.len()));
+    let strays = groups.split_off(ids.len().div_ceil(per_gpu as usize).min(groups.len()));
+    let mut strays = strays.into_iter().flat_map(|(_, slots)| slots);
+    let mut places = Vec::new();
+    for (gpu, slots) in groups {
+        let joining = strays.by_ref().take((per_gpu as usize).saturating_sub(slots.len()));
+        places.extend(slots.into_iter().chain(joining).map(|id| (id.as_str(), gpu)));
+    }
+    places
+}
+
+/// How many slots these containers take on each GPU. Those that one hands on to another count once.
+pub(super) fn taken<'a>(
+    containers: impl IntoIterator<Item = &'a BTreeSet<String>>,
+    per_gpu: u32,
+) -> BTreeMap<&'a str, u32> {
+    let all = BTreeSet::from_iter(containers.into_iter().flat_map(|ids| places(ids, per_gpu)));
+    let mut taken = BTreeMap::new();
+    all.into_iter().for_each(|(_, gpu)| *taken.entry(gpu).or_default() += 1);
+    taken
+}
+
+/// What these containers' slots give on each of their GPUs.
 pub(super) fn grants<'a>(
-    ids: impl IntoIterator<Item = &'a String>,
+    containers: impl IntoIterator<Item = &'a BTreeSet<String>>,
     per_gpu: u32,
     devices: &[Device],
 ) -> Vec<Grant> {
-    let grant = |(gpu, slots): (&str, BTreeSet<_>)| {
-        let (held, all) = (slots.len() as u64, u64::from(per_gpu));
+    let grant = |(gpu, slots): (&str, u32)| {
+        let (held, all) = (u64::from(slots.min(per_gpu)), u64::from(per_gpu));
         let memory =
             devices.iter().find(|device| device.uuid == gpu).map(|device| device.memory_bytes);
         // A whole GPU needs no cap.
         let memory_cap_bytes = memory.filter(|_| held < all).map(|memory| memory / all * held);
         Grant { gpu: gpu.to_owned(), share: Some(held as f64 / all as f64), memory_cap_bytes }
     };
-    by_gpu(ids).into_iter().map(grant).collect()
-}
-
-/// Refuses slots that lie on more GPUs than their number needs.
-pub(super) fn check_packed(ids: &[String], per_gpu: u32) -> Result<(), String> {
-    let (spread, needed) = (by_gpu(ids).len(), ids.len().div_ceil(per_gpu as usize));
-    if spread <= needed {
-        return Ok(());
-    }
-    Err(format!(
-        "{} GPU slots belong on {needed} GPU(s), but this node's free slots would scatter them over {spread} (an init container's slots are reused first, so give it none or as many)",
-        ids.len()
-    ))
+    taken(containers, per_gpu).into_iter().map(grant).collect()
 }
 
 /// Chooses `count` of the `free` slots, starting from `kept`. The pod's last container went on the
@@ -58,7 +73,7 @@ pub(super) fn choose(
     kept: &[String],
     count: usize,
     recent: Option<&str>,
-    packing: Packing,
+    (packing, per_gpu): (Packing, u32),
 ) -> Vec<String> {
     let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
     let left = Vec::from_iter(by_gpu(free.iter().filter(|id| !kept.contains(id))));
@@ -67,7 +82,7 @@ pub(super) fn choose(
         begun: kept.iter().any(|id| gpu_of(id) == *gpu),
         recent: recent == Some(gpu),
     });
-    let chosen = packing.choose(gpus, number(count.saturating_sub(kept.len())));
+    let chosen = packing.choose(gpus, number(count.saturating_sub(kept.len())), per_gpu);
     let ids = chosen.into_iter().flat_map(|(gpu, taken)| left[gpu].1.iter().take(taken as usize));
     kept.iter().chain(ids.copied()).cloned().collect()
 }
@@ -97,22 +112,28 @@ mod tests {
             (Spread, 2, vec![("a", 2)]),
             (Spread, 12, vec![("a", 8), ("d", 4)]),
         ] {
-            let chosen = choose(&free, &[], count, None, packing);
-            assert_eq!((counts(&chosen), check_packed(&chosen, 8)), (expected, Ok(())));
+            let chosen = choose(&free, &[], count, None, (packing, 8));
+            assert_eq!(counts(&chosen), expected);
         }
     }
 
     #[test]
     fn a_pods_containers_stay_together() {
         let free = slots(&[("a", 6), ("b", 2)]);
-        assert_eq!(counts(&choose(&free, &[], 2, Some("a"), Pack)), [("a", 2)]);
-        assert_eq!(counts(&choose(&free, &[], 2, Some("b"), Spread)), [("b", 2)]);
-        assert_eq!(counts(&choose(&free, &slots(&[("a", 1)]), 3, None, Pack)), [("a", 3)]);
+        assert_eq!(counts(&choose(&free, &[], 2, Some("a"), (Pack, 8))), [("a", 2)]);
+        assert_eq!(counts(&choose(&free, &[], 2, Some("b"), (Spread, 8))), [("b", 2)]);
+        assert_eq!(counts(&choose(&free, &slots(&[("a", 1)]), 3, None, (Pack, 8))), [("a", 3)]);
     }
 
     #[test]
-    fn scattered_slots_are_refused() {
-        let chosen = choose(&slots(&[("a", 3), ("b", 3)]), &[], 4, None, Pack);
-        assert!(check_packed(&chosen, 8).unwrap_err().contains("scatter them over 2"));
+    fn scattered_slots_stand_for_as_few_gpus_as_their_number_needs() {
+        for (held, expected) in [
+            (&[("a", 1), ("b", 3)][..], &[("b", 4)][..]),
+            (&[("a", 5), ("b", 4), ("c", 3)], &[("a", 8), ("b", 4)]),
+            (&[("a", 6), ("b", 6)], &[("a", 6), ("b", 6)]),
+        ] {
+            let ids = BTreeSet::from_iter(slots(held));
+            assert_eq!(Vec::from_iter(taken([&ids, &ids], 8)), expected);
+        }
     }
 }

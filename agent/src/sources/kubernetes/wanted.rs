@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ration_policy::{Percent, Prices, Reservation, Terms};
 
 use super::allocations::Holding;
+use super::claims::Claimed;
 use super::manifest::Manifest;
 use super::{annotations, inject, slots};
 use crate::config::Config;
@@ -84,31 +85,35 @@ pub(super) fn terms(
 pub(super) fn shim(
     manifest: &Manifest,
     holding: &Holding,
+    claimed: Claimed,
     node: &Snapshot,
     config: &Config,
-) -> Option<GpuSource> {
+) -> Result<Option<GpuSource>> {
     let containers = || holding.containers.values();
-    let grants = match config.kubernetes.kuscale_manifests {
+    let mut grants = match config.kubernetes.kuscale_manifests {
         true => inject::first_gpu(&node.offered),
         false => slots::grants(
-            containers().flat_map(|granted| &granted.slots),
+            containers().map(|granted| &granted.slots),
             config.node.gpu_slots,
             &node.gpus,
         ),
     };
-    let aliases: BTreeSet<_> =
-        containers().filter_map(|granted| inject::container_dir(config, granted)).collect();
+    grants.extend(claimed.grants(&node.gpus)?);
+    let aliases: BTreeSet<_> = containers()
+        .filter_map(|granted| inject::container_dir(config, granted))
+        .chain(claimed.dirs)
+        .collect();
     let source = ShimSource::at(
         config.shim_dir().join("pods").join(&manifest.uid),
         config.shim.block_on_sync,
     );
-    (!grants.is_empty()).then(|| {
+    Ok((!grants.is_empty()).then(|| {
         GpuSource::Shim(ShimSource {
             aliases: aliases.into_iter().collect(),
             grants: Some(grants),
             ..source
         })
-    })
+    }))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Watching this node, its pods and the collectors through the API server.
+//! Watching this node, its pods, the namespaces and the collectors through the API server.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -8,34 +8,32 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
 use kube::{Api, Client};
-use ration_kube::{Mirror, quantity};
+use ration_kube::Mirror;
+use ration_kube::drop_in::{Labelled, MODE_LABEL};
 
 use super::manifest::Manifest;
+use super::node::NodeObject;
 use crate::config::Config;
-use crate::model::{NodeFacts, Result};
+use crate::model::Result;
 
-fn facts(node: &Node) -> NodeFacts {
-    let status = node.status.as_ref();
-    let allocatable = status.and_then(|status| status.allocatable.as_ref());
-    // Capacity, since a GPU that NVIDIA's plugin holds as unhealthy is still its own.
-    let mut capacity = status.and_then(|status| status.capacity.as_ref()).into_iter().flatten();
-    let is_gpu = |name: &str| name.starts_with("nvidia.com/gpu");
-    NodeFacts {
-        allocatable_cores: allocatable
-            .and_then(|all| quantity(&all.get("cpu")?.0))
-            .filter(|cores| *cores > 0.0),
-        gpus_sold_elsewhere: capacity
-            .any(|(name, count)| is_gpu(name) && quantity(&count.0) > Some(0.0)),
-    }
+pub(super) fn node(
+    client: Client,
+    name: &str,
+    config: &Config,
+    wake: SyncSender<()>,
+) -> Mirror<NodeObject> {
+    let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let taint = config.kubernetes.startup_taint.clone();
+    let digest = move |node: &Node| Some(NodeObject::of(node, &taint));
+    Mirror::start(Api::all(client), selection, digest, move |_| _ = wake.try_send(()))
 }
 
-pub(super) fn node(client: Client, name: &str, wake: SyncSender<()>) -> Mirror<NodeFacts> {
-    let selection = watcher::Config::default().fields(&format!("metadata.name={name}"));
+pub(super) fn namespaces(client: Client) -> Mirror<Labelled> {
     Mirror::start(
         Api::all(client),
-        selection,
-        |node| Some(facts(node)),
-        move |_| _ = wake.try_send(()),
+        watcher::Config::default().labels(MODE_LABEL),
+        Labelled::of,
+        |_| {},
     )
 }
 
@@ -49,8 +47,8 @@ pub(super) fn pods(
     if config.observe {
         selection = selection.labels(&config.kubernetes.observe_selector);
     }
-    let tokens = config.kubernetes.token_resource();
-    let digest = move |pod: &Pod| Manifest::of(pod, tokens);
+    let (tokens, rates) = (config.kubernetes.token_resource(), config.drop_in_rates());
+    let digest = move |pod: &Pod| Manifest::of(pod, tokens, &rates);
     Mirror::start(Api::all(client), selection, digest, move |_| _ = wake.try_send(()))
 }
 

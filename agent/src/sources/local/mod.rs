@@ -119,7 +119,7 @@ impl Admitted {
     fn into_pod(self, cgroup: Cgroup, origin: Origin) -> Box<NewPod> {
         let Self { name, terms, full_queue, gpu, force, job, member, wishes } = self;
         let spec = Spec { gpu, job, member, ..Spec::new(&name, terms, cgroup, origin) };
-        NewPod { spec, full_queue, force, wishes }.into()
+        NewPod { spec, full_queue, force, wishes, age: None }.into()
     }
 
     fn enrol(self, handle: &Handle, cgroup: Cgroup, origin: Origin) -> Result<PodView> {

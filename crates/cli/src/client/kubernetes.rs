@@ -39,11 +39,11 @@ pub struct Args {
         value_name = "NAMESPACE",
         hide_short_help = true
     )]
-    ration_namespace: String,
+    pub ration_namespace: String,
 }
 
 /// The API server's own words, without the client library's around them.
-fn plainly(error: kube::Error) -> anyhow::Error {
+pub fn plainly(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(refusal) => anyhow!("{}", refusal.message),
         error => anyhow!("cannot reach the cluster: {}", anyhow::Error::new(error).root_cause()),

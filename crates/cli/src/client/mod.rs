@@ -1,6 +1,6 @@
 //! Finding the server, and calling it from plain blocking code.
 
-mod kubernetes;
+pub mod kubernetes;
 mod local;
 
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ pub struct Server {
     #[arg(short, long, global = true)]
     namespace: Option<String>,
     #[command(flatten)]
-    kubernetes: kubernetes::Args,
+    pub kubernetes: kubernetes::Args,
     /// For an https URL: the authority that signed the collector's certificate
     #[arg(long, global = true, value_name = "FILE", env = "RATION_CA", hide_short_help = true)]
     certificate_authority: Option<PathBuf>,
@@ -131,11 +131,26 @@ impl Server {
         Ok(Client { is_agent: true, ..self.client(runtime, connection, label, String::new()) })
     }
 
-    pub fn connect(&self, need: Need) -> Result<Client> {
+    fn token(&self) -> Result<Option<String>> {
         let token = self.token_file.as_ref().map(|file| {
             std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
         });
-        let token = token.transpose()?;
+        token.transpose()
+    }
+
+    /// The kubeconfig's collector, even where there is an agent.
+    pub fn connect_collector(&self) -> Result<Client> {
+        let runtime = runtime()?;
+        let connected = runtime.block_on(async {
+            let connecting =
+                self.kubernetes.connect(self.kubernetes.config().await?, Need::Read, self.token()?);
+            tokio::time::timeout(PATIENCE, connecting).await?
+        });
+        Ok(self.client(runtime, connected?, "the collector".to_owned(), String::new()))
+    }
+
+    pub fn connect(&self, need: Need) -> Result<Client> {
+        let token = self.token()?;
         if let (Some(url), None) = (self.name(), self.socket()) {
             let runtime = runtime()?;
             let connection = runtime

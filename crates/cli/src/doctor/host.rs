@@ -1,18 +1,14 @@
 //! Whether this host can run Ration, and what to do if not.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use ration_agent::ErrorKind;
 use ration_proto::v1;
 
-use super::verdict::Verdict;
+use super::verdict::{Finding, Verdict};
 use crate::client::Server;
-use crate::output::{amount, table};
+use crate::output::amount;
 
-type Finding = (Verdict, &'static str, String);
-
-pub fn run(server: &Server) -> Result<ExitCode> {
+pub fn check(server: &Server) -> Vec<Finding> {
     let mut findings = vec![match ration_agent::describe_cgroups() {
         Ok(layout) => (Verdict::Ok, "cgroups", layout),
         Err(error) => (Verdict::Fail, "cgroups", error.to_string()),
@@ -43,12 +39,7 @@ pub fn run(server: &Server) -> Result<ExitCode> {
         }
         Err(error) => findings.push((Verdict::Note, "GPU", error.to_string())),
     }
-
-    let row = |(verdict, subject, detail): &Finding| {
-        vec![verdict.word().to_owned(), (*subject).to_owned(), detail.clone()]
-    };
-    table(&findings.iter().map(row).collect::<Vec<_>>())?;
-    Ok(Verdict::exit_code(findings.iter().map(|finding| finding.0)))
+    findings
 }
 
 /// The agent's state, then each of its pods' problems.
@@ -70,6 +61,7 @@ fn agent(server: &Server) -> Vec<Finding> {
                 tokens,
                 observe_only,
                 problems,
+                notes,
                 gpus,
                 ..
             } = client.nodes()?.pop().unwrap_or_default();
@@ -82,6 +74,7 @@ fn agent(server: &Server) -> Vec<Finding> {
             );
             let mut findings = vec![(Verdict::Ok, "agent", summary)];
             findings.extend(problems.into_iter().map(|problem| (Verdict::Fail, "agent", problem)));
+            findings.extend(notes.into_iter().map(|note| (Verdict::Note, "agent", note)));
             let unfit = gpus.iter().filter(|gpu| !gpu.healthy);
             findings.extend(unfit.map(|gpu| {
                 (Verdict::Fail, "GPU", format!("{} is unhealthy: see the agent's log", gpu.id))

@@ -2,9 +2,15 @@
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+use crate::output::table;
+
+/// With its subject, and what was found.
+pub type Finding = (Verdict, &'static str, String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,
@@ -25,4 +31,12 @@ impl Verdict {
     pub fn exit_code(mut all: impl Iterator<Item = Self>) -> ExitCode {
         if all.any(|verdict| verdict == Self::Fail) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
+}
+
+pub fn show(findings: &[Finding]) -> Result<ExitCode> {
+    let row = |(verdict, subject, detail): &Finding| {
+        vec![verdict.word().to_owned(), (*subject).to_owned(), detail.clone()]
+    };
+    table(&findings.iter().map(row).collect::<Vec<_>>())?;
+    Ok(Verdict::exit_code(findings.iter().map(|finding| finding.0)))
 }

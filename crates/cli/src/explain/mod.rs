@@ -106,6 +106,15 @@ pub fn summary(pod: &Pod) -> Vec<String> {
 }
 
 pub fn explain(pod: &Pod) -> Vec<String> {
+    if pod.is_on_trial() {
+        let (name, tokens, slots) = (pod.full_name(), pod.needed_tokens, pod.needed_gpu_slots);
+        return vec![
+            format!(
+                "{name} is only observed, and has no budget. So far it would need {tokens} tokens and {slots} GPU slot(s)."
+            ),
+            "`ration get trials` says what steering would do for it.".to_owned(),
+        ];
+    }
     let Pod { reservation, policy, account_tokens, .. } = pod;
     let income = match pod.account.as_str() {
         "" => format!("earns {reservation} tokens a second"),

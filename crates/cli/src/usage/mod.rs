@@ -105,7 +105,8 @@ fn read_reports(
     request: ListPodsRequest,
     report: &mut Report,
 ) -> Result<()> {
-    let pods = client.list(ListPodsRequest { include_ended: true, ..request })?;
+    let mut pods = client.list(ListPodsRequest { include_ended: true, ..request })?;
+    pods.retain(|pod| !pod.is_on_trial());
     let stale = pods.iter().filter(|pod| pod.stale).count();
     if stale > 0 {
         complain(format!(

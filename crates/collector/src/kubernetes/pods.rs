@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::ResourceExt;
-use ration_kube::{KUSCALE_TOKEN_RESOURCE, Requests, TOKEN_RESOURCE, reference};
+use ration_kube::{KUSCALE_TOKEN_RESOURCE, Requests, TOKEN_RESOURCE, reference, workload};
 use ration_planner::Request;
 
 use super::workloads;
@@ -22,24 +22,6 @@ pub(crate) struct TokenPod {
     pub(super) memory_allowed: Option<u64>,
 }
 
-/// The pods of one controller do the same work, and so do those of its next revision or run. The
-/// namespace comes first, so no tenant can speak for another's workload.
-fn workload(pod: &Pod, namespace: &str) -> Option<String> {
-    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
-    let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
-        ("ReplicaSet", Some((deployment, hash)))
-            if pod.labels().get("pod-template-hash").is_some_and(|own| own == hash) =>
-        {
-            ("Deployment", deployment)
-        }
-        ("Job", Some((series, run))) if run.bytes().all(|byte| byte.is_ascii_digit()) => {
-            ("Job", series)
-        }
-        (kind, _) => (kind, owner.name.as_str()),
-    };
-    Some(workloads::key(namespace, kind, name))
-}
-
 impl TokenPod {
     #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "saturates")]
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
@@ -52,7 +34,9 @@ impl TokenPod {
         let namespace = pod.namespace()?;
         let name = format!("{namespace}/{}", pod.name_any());
         let memory_bytes = requests.memory_request as u64;
-        let workload = workload(pod, &namespace).unwrap_or_else(|| name.clone());
+        // The namespace comes first, so no tenant can speak for another's workload.
+        let workload = workload(pod)
+            .map_or(name.clone(), |(kind, name)| workloads::key(&namespace, kind, name));
         let mut conditions =
             pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());

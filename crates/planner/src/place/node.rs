@@ -172,7 +172,7 @@ impl Node {
             cpu: reading.cpu_percent,
             cpu_load: self.outside_cpu.get().max(0.0),
             gpus: gpus.collect(),
-            spreads_slots: reading.spreads_slots,
+            packing: reading.packing,
             throttled: self.throttled.get(),
         }
     }

@@ -1,6 +1,6 @@
 //! What a node has left, and how well a pod would do there.
 
-use ration_policy::{Packing, Percent, Prices, TokenRate};
+use ration_policy::{Packing, Percent, Prices, TokenRate, on_sale};
 
 use super::Request;
 use super::mix::Mix;
@@ -31,7 +31,7 @@ pub(super) struct Room {
     pub(super) cpu: f64,
     pub(super) cpu_load: f64,
     pub(super) gpus: Vec<Gpu>,
-    pub(super) spreads_slots: bool,
+    pub(super) packing: Packing,
     /// The part of the time that the node has lately held its pods back.
     pub(super) throttled: f64,
 }
@@ -49,10 +49,8 @@ impl Room {
                 self.gpus.iter().enumerate().min_by(|(_, a), (_, b)| a.load.total_cmp(&b.load));
             return Ok(idlest.map(|(index, _)| (index, 0)).into_iter().collect());
         }
-        let packing = if self.spreads_slots { Packing::Spread } else { Packing::Pack };
-        let mut chosen = packing.choose(self.gpus.iter().map(|gpu| gpu.free_slots.into()), slots);
-        // It refuses slots that lie on more GPUs than their number needs.
-        chosen.truncate(slots.div_ceil(per_gpu) as usize);
+        let free = on_sale(&Vec::from_iter(self.gpus.iter().map(|gpu| gpu.free_slots)), per_gpu);
+        let chosen = self.packing.choose(free.iter().map(|&free| free.into()), slots, per_gpu);
         let found = chosen.iter().map(|(_, slots)| slots).sum();
         if found < slots { Err(Rejection::Slots { found }) } else { Ok(chosen) }
     }

@@ -50,6 +50,20 @@ seccompProfile:
 {{- ternary ((.Values.cdi).dirs | default (get $usual .Values.gpuInjection)) list $isUsed | toJson }}
 {{- end }}
 
+{{/* Each of these two is empty if it is off. */}}
+{{- define "ration.sellsClaims" -}}
+{{- if and (.Values.dra).enabled (not .Values.observe.enabled) }}
+{{- if .Values.kuscaleManifests }}{{ fail "dra.enabled cannot go with kuscaleManifests" }}{{ end }}
+{{- if (.Values.dropIn).gpus }}{{ fail "dropIn.gpus gives pods slots, which nodes do not sell with dra.enabled" }}{{ end -}}
+yes
+{{- end }}
+{{- end }}
+
+{{- define "ration.converts" -}}
+{{- $isWanted := dig "dropIn" "enabled" true .Values.AsMap }}
+{{- if and $isWanted .Values.collector.enabled (not .Values.observe.enabled) (not .Values.kuscaleManifests) }}yes{{ end }}
+{{- end }}
+
 {{- define "ration.config" -}}
 interval = {{ toJson .Values.interval }}
 state_dir = {{ toJson .Values.stateDir }}
@@ -85,6 +99,9 @@ bank = {{ toJson . }}
 [shim]
 block_on_sync = {{ .Values.shim.blockOnSync }}
 lease = {{ toJson .Values.shim.lease }}
+{{- with and (not .Values.observe.enabled) .Values.shimDir }}
+install_dir = {{ toJson . }}
+{{- end }}
 
 [kubernetes]
 enabled = true
@@ -97,6 +114,9 @@ driver_dir = {{ toJson . }}
 {{- end }}
 kuscale_manifests = {{ .Values.kuscaleManifests }}
 observe_selector = {{ toJson .Values.observe.selector }}
+dra = {{ not (empty (include "ration.sellsClaims" .)) }}
+request_factor = {{ (.Values.dropIn).requestFactor | default 2 }}
+startup_taint = {{ .Values.agent.startupTaint | default "" | toJson }}
 {{- if .Values.collector.enabled }}
 
 [collector]
@@ -107,7 +127,7 @@ token_file = "/var/run/secrets/ration/token"
 {{- if .Values.agent.metrics.enabled }}
 
 [metrics]
-listen = "0.0.0.0:7471"
+listen = "[::]:7471"
 tls_cert = "/var/run/secrets/metrics/tls.crt"
 tls_key = "/var/run/secrets/metrics/tls.key"
 {{- end }}

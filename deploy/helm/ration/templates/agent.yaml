@@ -1,7 +1,9 @@
 {{- $name := printf "%s-agent" (include "ration.name" .) }}
 {{- $observe := .Values.observe.enabled }}
 {{- $cgroups := ternary (list "/cpu" "/cpuacct") (list "") (and $observe .Values.observe.cgroupV1) }}
-{{- $cdiDirs := include "ration.cdiDirs" . | fromJsonArray }}
+{{- /* Claims that are still held need their specifications after dra.enabled is turned off. */}}
+{{- $cdiDirs := concat (include "ration.cdiDirs" . | fromJsonArray) (ternary list (list "/var/run/cdi") $observe) | uniq }}
+{{- $shimDir := and (not $observe) (ne (.Values.shimDir | default "") .Values.stateDir) .Values.shimDir }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "ration.metadata" (list . "agent") | nindent 2 }}
@@ -9,13 +11,14 @@ data:
   agent.toml: | {{- include "ration.config" . | nindent 4 }}
 {{- if not (or $observe .Values.agent.priorityClassName) }}
 ---
-apiVersion: scheduling.k8s.io/v1
-kind: PriorityClass
-metadata:
-  name: {{ $name }}
-  labels: {{- include "ration.labels" . | nindent 4 }}
-value: 1000000000
-description: Keeps Ration's agent on its node for longer than the pods that it steers.
+# GKE runs a critical pod only in a namespace that has a quota for such.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {{- include "ration.metadata" (list . "agent") | nindent 2 }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-node-critical]}]
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -43,15 +46,19 @@ spec:
       serviceAccountName: {{ $name }}
       # A shim's peer credentials and NVML both name processes by the host's pids.
       hostPID: true
-      {{- with .Values.agent.priorityClassName | default (ternary "" $name $observe) }}
+      {{- with .Values.agent.priorityClassName | default (ternary "" "system-node-critical" $observe) }}
       priorityClassName: {{ . }}
       {{- end }}
       {{- with .Values.agent.runtimeClassName }}
       runtimeClassName: {{ . }}
       {{- end }}
+      {{- with .Values.agent.seLinuxOptions }}
+      securityContext: {seLinuxOptions: {{ toJson . }}}
+      {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
-      tolerations: {{ toJson .Values.agent.tolerations }}
+      {{- $startup := compact (list .Values.agent.startupTaint) }}
+      tolerations: {{ concat (.Values.agent.tolerations | default list) (ternary list (list (dict "key" (first $startup) "operator" "Exists")) (empty $startup)) | toJson }}
       affinity: {{ toJson .Values.agent.affinity }}
       containers:
         - name: agent
@@ -102,6 +109,10 @@ spec:
             {{- if not $observe }}
             - {name: device-plugins, mountPath: "{{ .Values.kubeletDir }}/device-plugins"}
             - {name: pod-resources, mountPath: "{{ .Values.kubeletDir }}/pod-resources", readOnly: true}
+            - {name: plugins-registry, mountPath: "{{ .Values.kubeletDir }}/plugins_registry"}
+            {{- end }}
+            {{- with $shimDir }}
+            - {name: shim, mountPath: {{ toJson . }}}
             {{- end }}
             {{- range $index, $dir := $cdiDirs }}
             - {name: cdi-{{ $index }}, mountPath: {{ toJson $dir }}}
@@ -137,8 +148,12 @@ spec:
         {{- else }}
         - {name: socket, hostPath: {path: /run/ration, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: {{ toJson .Values.stateDir }}, type: DirectoryOrCreate}}
-        - {name: device-plugins, hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: Directory}}
+        - {name: device-plugins, hostPath: {path: {{ .Values.devicePluginDir | default (printf "%s/device-plugins" .Values.kubeletDir) | toJson }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: Directory}}
+        - {name: plugins-registry, hostPath: {path: "{{ .Values.kubeletDir }}/plugins_registry", type: DirectoryOrCreate}}
+        {{- end }}
+        {{- with $shimDir }}
+        - {name: shim, hostPath: {path: {{ toJson . }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- range $index, $dir := $cdiDirs }}
         - {name: cdi-{{ $index }}, hostPath: {path: {{ toJson $dir }}, type: DirectoryOrCreate}}

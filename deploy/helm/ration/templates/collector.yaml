@@ -8,6 +8,7 @@
 {{- $prefix := include "ration.name" . }}
 {{- $places := include "ration.decides" (list . "placement") }}
 {{- $scales := include "ration.decides" (list . "autoscaling") }}
+{{- $converts := include "ration.converts" . }}
 {{- if or $places $scales }}
 apiVersion: coordination.k8s.io/v1
 kind: Lease
@@ -51,12 +52,24 @@ spec:
       containers:
         - name: collector
           {{- include "ration.image" . | nindent 10 }}
-          command: [ration, collector, --listen, "0.0.0.0:7470", --kubernetes-auth, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
-          {{- if or $places $scales }}
+          command: [ration, collector, --listen, "[::]:7470", --kubernetes-auth, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
+          {{- if or $places $scales $converts }}
           args:
+            {{- if $converts }}
+            - "--webhook-listen=[::]:7473"
+            - --cpu-price={{ .Values.prices.cpu }}
+            - --gpu-price={{ .Values.prices.gpu }}
+            - --gpu-slots={{ int .Values.node.gpuSlots }}
+            - --request-factor={{ (.Values.dropIn).requestFactor | default 2 }}
+            {{- if (.Values.dropIn).gpus }}
+            - --convert-gpus
+            {{- end }}
+            {{- end }}
+            {{- if or $places $scales }}
             - --lease={{ $prefix }}-collector
+            {{- end }}
             {{- if $places }}
-            - --extender-listen=0.0.0.0:7472
+            - "--extender-listen=[::]:7472"
             - --extender-client-ca=/scheduler/ca.crt
             {{- end }}
             {{- if $scales }}
@@ -71,6 +84,9 @@ spec:
             {{- if $places }}
             - {name: extender, containerPort: 7472}
             {{- end }}
+            {{- if $converts }}
+            - {name: webhook, containerPort: 7473}
+            {{- end }}
           # The delay is the time that agents take to find a new replica.
           readinessProbe:
             tcpSocket: {port: https}
@@ -83,7 +99,13 @@ spec:
             {{- if $places }}
             - {name: scheduler, mountPath: /scheduler, readOnly: true}
             {{- end }}
+            {{- if $converts }}
+            - {name: webhook, mountPath: /webhook, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $converts }}
+        - {name: webhook, secret: {secretName: {{ $prefix }}-webhook-tls}}
+        {{- end }}
         - {name: tls, secret: {secretName: {{ .Values.collector.tlsSecret | default (printf "%s-collector-tls" $prefix) }}}}
         {{- if $places }}
         - name: scheduler

@@ -31,8 +31,12 @@ subjects:
 {{- end }}
 
 {{- define "ration.agentRules" }}
-- {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [list, watch]}
 {{- if not .Values.observe.enabled }}
+{{- /* policy.yaml holds these writes to the agent's own node. */}}
+- {apiGroups: [""], resources: [nodes/status{{ if .Values.agent.startupTaint }}, nodes{{ end }}], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 {{- if .Values.collector.enabled }}
@@ -48,6 +52,9 @@ subjects:
 {{- if or (include "ration.decides" (list . "placement")) (include "ration.decides" (list . "autoscaling")) }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
+{{- if include "ration.converts" . }}
+- {apiGroups: [""], resources: [namespaces, limitranges, resourcequotas], verbs: [list, watch]}
 {{- end }}
 {{- if include "ration.decides" (list . "autoscaling") }}
 - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}

@@ -1,39 +1,70 @@
-{{- if or .Values.collector.enabled .Values.agent.metrics.enabled }}
+{{- /*
+A hook makes the certificates in the cluster, so no rendering has anything random. Where Helm can see that
+they are there, it keeps them as they are and spares the hook. Each group has an authority of its own.
+*/ -}}
 {{- $prefix := include "ration.name" . }}
-{{- $ca := .Values.collector.caBundle }}
+{{- $groups := list }}
+{{- $ca := "" }}
+{{- if or .Values.collector.enabled .Values.agent.metrics.enabled }}
 {{- if .Values.collector.tlsSecret }}
-{{- $_ := required "collector.tlsSecret needs collector.caBundle" $ca }}
+{{- $ca = required "collector.tlsSecret needs collector.caBundle" .Values.collector.caBundle }}
 {{- if .Values.agent.metrics.enabled }}
 {{- $_ := required "with collector.tlsSecret, the agent's metrics need agent.metrics.tlsSecret" .Values.agent.metrics.tlsSecret }}
 {{- end }}
 {{- else }}
-{{- /* An upgrade keeps the certificates. Delete either Secret before one to have new ones made. */}}
-{{- $secrets := dict }}
-{{- range list "collector" "agent" }}
-{{- $_ := set $secrets . (lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s-tls" $prefix .)).data }}
-{{- end }}
-{{- if not (and $secrets.collector $secrets.agent) }}
-{{- $authority := genCA "ration-ca" 3650 }}
-{{- range list "collector" "agent" }}
-{{- $host := printf "%s-%s.%s.svc" $prefix . $.Release.Namespace }}
-{{- $made := genSignedCert $prefix nil (list $host) 3650 $authority }}
-{{- $_ := set $secrets . (dict "tls.crt" (b64enc $made.Cert) "tls.key" (b64enc $made.Key) "ca.crt" (b64enc $authority.Cert)) }}
+{{- $groups = append $groups "collector,agent" }}
 {{- end }}
 {{- end }}
-{{- $ca = index $secrets.collector "ca.crt" | b64dec }}
-{{- range $owner, $data := $secrets }}
+{{- if and (include "ration.decides" (list . "placement")) (not .Values.placement.tlsSecret) }}
+{{- $groups = append $groups "scheduler" }}
+{{- end }}
+{{- if include "ration.converts" . }}
+{{- $groups = append $groups "webhook" }}
+{{- end }}
+
+{{- $missing := list }}
+{{- $names := list }}
+{{- range $group := $groups }}
+{{- $found := dict }}
+{{- range splitList "," $group }}
+{{- $_ := set $found . (lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s-tls" $prefix .)).data }}
+{{- $names = append $names (printf "%s-%s-tls" $prefix .) }}
+{{- end }}
+{{- if lt (values $found | compact | len) (len $found) }}
+{{- $missing = append $missing $group }}
+{{- else }}
+{{- with $found.collector }}{{ $ca = index . "ca.crt" | b64dec }}{{ end }}
+{{- range $owner, $data := $found }}
 ---
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/tls
 metadata: {{- include "ration.metadata" (list $ (printf "%s-tls" $owner)) | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 data: {{ toJson $data }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- with $ca }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "ration.metadata" (list . "ca") | nindent 2 }}
+metadata: {{- include "ration.metadata" (list $ "ca") | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 data:
-  ca.crt: {{ toJson $ca }}
+  ca.crt: {{ toJson . }}
+{{- end }}
+
+{{- if $missing }}
+{{- $write := list "get" "create" "patch" }}
+{{- $webhook := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations")
+  "resourceNames" (list (printf "%s-webhook" $prefix)) "verbs" (list "patch") }}
+{{- include "ration.hook" (dict "root" . "name" "certificates" "where" (ternary .Values.collector .Values.agent .Values.collector.enabled)
+  "when" (print "pre-install,pre-upgrade" (ternary ",post-install,post-upgrade,post-rollback" "" (has "webhook" $missing)))
+  "namespace" (list
+    (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" $names "verbs" $write)
+    (dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (printf "%s-ca" $prefix)) "verbs" $write))
+  "cluster" (ternary (list $webhook) list (has "webhook" $missing))
+  "command" (concat (list "ration" "__certificates" .Release.Name $prefix) $missing)) }}
 {{- end }}

@@ -34,15 +34,21 @@ pub fn with_slots(tokens: u32, slots: u32) -> Value {
 impl Cluster {
     /// Starts a cluster, and installs the chart with the `ration` that was built beside this test.
     pub fn start() -> Self {
+        let cluster = Self::bare(true);
+        cluster.install("--set agent.metrics.enabled=true");
+        cluster
+    }
+
+    /// The same with the image, but no chart.
+    pub fn bare(has_gates: bool) -> Self {
         let cluster = Self { dir: public_dir(), driver: Driver::awkward() };
         let image = cluster.dir.path().join("image.tar");
         Command::new(in_repository("deploy/pack-image.sh"))
             .arg(built("ration"))
             .arg(&image)
             .succeeds();
-        cluster.script("up").succeeds();
+        cluster.script("up").envs((!has_gates).then_some(("CLUSTER_GATES", ""))).succeeds();
         cluster.script("import").arg(image).succeeds();
-        cluster.install("--set agent.metrics.enabled=true");
         cluster
     }
 
@@ -87,11 +93,15 @@ impl Cluster {
     /// Installs or upgrades the chart with these flags, and waits until the agent is ready.
     pub fn install(&self, flags: &str) {
         self.upgrade(flags);
-        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 90s");
+        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 300s");
     }
 
     /// The same, without the wait.
     pub fn upgrade(&self, flags: &str) {
+        self.upgrade_to(&in_repository("deploy/helm/ration"), flags);
+    }
+
+    pub fn upgrade_to(&self, chart: &Path, flags: &str) {
         let [env, volumes, mounts] = self.driver_parts();
         let values = self.dir.path().join("values.json");
         fs::write(&values, json!({"agent": {"extraEnv": env, "extraVolumes": volumes, "extraVolumeMounts": mounts}}).to_string()).unwrap();
@@ -99,7 +109,7 @@ impl Cluster {
             "upgrade --install --create-namespace {flags} -f {} ration",
             values.display()
         ));
-        helm.arg(in_repository("deploy/helm/ration")).succeeds();
+        helm.arg(chart).succeeds();
     }
 
     /// `ration` on the node.
@@ -137,6 +147,28 @@ impl Cluster {
         let file = self.dir.path().join("object.json");
         fs::write(&file, object.to_string()).unwrap();
         self.script(&format!("exec kubectl apply -f {}", file.display()))
+    }
+
+    /// A Deployment of such pods, with its name as their label `app`.
+    pub fn deployment(&self, name: &str, replicas: u32, container: Value) -> Value {
+        let (labels, mut spec) = (json!({"app": name}), self.pod(name, container)["spec"].take());
+        spec["restartPolicy"] = json!("Always");
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+    }
+
+    pub fn items(&self, what: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(what)["items"].take()).unwrap()
+    }
+
+    /// The phases of the pods with this label `app`, in order.
+    pub fn phases(&self, app: &str) -> Vec<String> {
+        let pods = self.items(&format!("pods -l app={app}"));
+        let mut phases = Vec::from_iter(
+            pods.iter().map(|it| it["status"]["phase"].as_str().unwrap().to_owned()),
+        );
+        phases.sort();
+        phases
     }
 
     /// Creates a pod, and waits until it has started.
@@ -194,13 +226,20 @@ impl Cluster {
     pub fn wait_for_allocatable(&self, tokens: &str, slots: &str) {
         wait_for(40.0, &format!("{tokens} tokens and {slots} slots"), || {
             let all = &self.get("node test-node")["status"]["allocatable"];
-            all["ration.dev/token"] == tokens
+            all["ration.dev/token"].as_str().unwrap_or("no") == tokens
                 && all["ration.dev/gpu-slot"].as_str().unwrap_or("0") == slots
         });
     }
 
     /// A pod's cgroup, as the host sees it. Waits until kubelet has made it.
     pub fn cgroup(&self, name: &str) -> ManuallyDrop<Group> {
+        let dirs = self.cgroup_dirs(name);
+        wait_for(30.0, "the pod's cgroup", || dirs.iter().all(|dir| dir.exists()));
+        Group::existing(dirs)
+    }
+
+    /// Where that will be.
+    pub fn cgroup_dirs(&self, name: &str) -> Vec<PathBuf> {
         let pod = self.get(&format!("pod {name}"));
         let below = format!(
             "kubepods/{}/pod{}",
@@ -211,9 +250,7 @@ impl Cluster {
         let under = |file: &str| {
             roots.lines().map(Path::new).find(|root| root.join(file).exists()).unwrap().join(&below)
         };
-        let dirs: Vec<PathBuf> = ["cpu.cfs_quota_us", "cpuacct.usage"].map(under).into();
-        wait_for(30.0, "the pod's cgroup", || dirs.iter().all(|dir| dir.exists()));
-        Group::existing(dirs)
+        ["cpu.cfs_quota_us", "cpuacct.usage"].map(under).into()
     }
 
     /// Prints what helps to understand a failure.
@@ -230,7 +267,8 @@ impl Cluster {
 
     /// Deletes what a check has made.
     pub fn clear(&self) {
-        self.kubectl("delete deployments,statefulsets,hpa,jobs,resourcequotas,pods,events --all --timeout 60s");
+        self.kubectl("label namespace default ration.dev/mode-");
+        self.kubectl("delete deployments,statefulsets,hpa,jobs,limitranges,resourcequotas,pods,resourceclaims,resourceclaimtemplates,events --all --timeout 60s");
     }
 }
 

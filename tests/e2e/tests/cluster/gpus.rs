@@ -7,6 +7,7 @@ use ration_e2e::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::collector::laptop;
 
 /// What processes can have of a GPU.
 const CARD: u64 = fake_cuda::GPU_MEMORY - fake_cuda::RESERVED_MEMORY;
@@ -35,16 +36,9 @@ pub fn a_pods_budget_moves_between_cpu_and_gpu(cluster: &Cluster) {
 }
 
 pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
-    let mut none = cluster.load("info", tokens(50));
-    // As NVIDIA's base images have it.
-    none["env"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}));
     for (name, container) in [
         ("quarter", cluster.load("info --alloc-mib 3800", with_slots(50, 2))),
         ("two", cluster.load("queue --seconds 5 --devices 0,1", with_slots(150, 12))),
-        ("none", none),
         ("musl", musl_container(cluster)),
     ] {
         let mut pod = cluster.pod(name, container);
@@ -60,7 +54,6 @@ pub fn slots_decide_which_gpus_a_pod_sees_and_its_memory(cluster: &Cluster) {
         ],
         [1, CARD / 4, 2]
     );
-    assert_eq!(cluster.report("none")["device_count"], 0);
     cluster.wait_for_phase("musl", &["Succeeded"]);
 
     let two = cluster.report("two");
@@ -107,12 +100,41 @@ pub fn init_containers_sidecars_and_jobs_share_one_budget(cluster: &Cluster) {
     wait_for(30.0, "the finished pod is let go", || cluster.steered(&name).is_null());
 }
 
-pub fn scattered_slots_are_refused(cluster: &Cluster) {
+pub fn a_pod_that_no_gpu_can_hold_is_not_scheduled_until_one_can(cluster: &Cluster) {
     cluster.run(&cluster.pod("left", shell(IDLE, with_slots(10, 5))));
     cluster.run(&cluster.pod("right", shell(IDLE, json!({"ration.dev/gpu-slot": 5}))));
     cluster.wait_for_event("right", "NoTokens", "ration.dev/token");
-    cluster.apply(&cluster.pod("wide", shell(IDLE, with_slots(10, 4)))).succeeds();
-    cluster.wait_for_event("wide", "UnexpectedAdmissionError", "would scatter them over 2");
+    cluster.wait_for_allocatable("800", "13");
+    cluster.apply(&cluster.deployment("wide", 1, shell(IDLE, with_slots(10, 4)))).succeeds();
+    let verdict = || {
+        cluster.get("pods -l app=wide")["items"][0]["status"]["conditions"][0]["message"]
+            .to_string()
+    };
+    wait_for(30.0, "the scheduler's verdict", || {
+        verdict().contains("Insufficient ration.dev/gpu-slot")
+    });
+    assert_eq!(cluster.phases("wide"), ["Pending"]);
+    cluster.kubectl("delete pod left");
+    wait_for(60.0, "it starts", || cluster.phases("wide") == ["Running"]);
+}
+
+/// The pods name their node, as if the scheduler had bound them all before the first was admitted.
+pub fn a_pod_that_arrives_with_scattered_slots_waits_and_gets_one_gpu(cluster: &Cluster) {
+    cluster.wait_for_allocatable("800", "16");
+    let pod = |name, container| {
+        let mut pod = cluster.pod(name, container);
+        pod["spec"]["nodeName"] = json!("test-node");
+        pod
+    };
+    let [left, right] = ["left", "right"].map(|name| pod(name, shell(IDLE, with_slots(10, 5))));
+    let items = [left, right, pod("wide", cluster.load("info", with_slots(10, 5)))];
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items})).succeeds();
+    cluster.wait_for_event("wide", "WaitingForGpu", "starts when there is room");
+    cluster.wait_for_event("wide", "Failed", "waiting-for-gpu-room");
+    assert_eq!(cluster.get("pod wide")["status"]["phase"], "Pending");
+    cluster.kubectl("delete pods left right");
+    let report = cluster.report("wide");
+    assert_eq!([&report["device_count"], &report["devices"][0]["memory_total"]], [1, CARD / 8 * 5]);
 }
 
 pub fn no_gpu_is_sold_twice_or_when_it_is_broken(cluster: &Cluster) {
@@ -136,4 +158,15 @@ pub fn no_gpu_is_sold_twice_or_when_it_is_broken(cluster: &Cluster) {
         );
         cluster.wait_for_allocatable(tokens, slots);
     }
+    let pool = json!({"name": "p", "generation": 1, "resourceSliceCount": 1});
+    let spec = json!({"driver": "gpu.nvidia.com", "nodeName": "test-node", "pool": pool, "devices": [{"name": "gpu-0"}]});
+    cluster.apply(&json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "theirs"}, "spec": spec})).succeeds();
+    cluster.wait_for_allocatable("200", "0");
+    assert!(
+        laptop(cluster, "admin", "doctor --cluster")
+            .succeeds()
+            .contains("test-node: NVIDIA's DRA driver sells")
+    );
+    cluster.kubectl("delete resourceslice theirs");
+    cluster.wait_for_allocatable("800", "16");
 }

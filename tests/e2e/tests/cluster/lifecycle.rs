@@ -5,6 +5,7 @@ use std::fs;
 use ration_e2e::*;
 use serde_json::json;
 
+use crate::capacity::restart_kubelet;
 use crate::cluster::*;
 
 pub fn the_node_sells_its_cpu_and_gpus_from_an_unprivileged_agent(cluster: &Cluster) {
@@ -29,7 +30,7 @@ pub fn the_node_sells_its_cpu_and_gpus_from_an_unprivileged_agent(cluster: &Clus
 }
 
 /// In the cluster's own pid namespace.
-fn agent_pid(cluster: &Cluster) -> String {
+pub fn agent_pid(cluster: &Cluster) -> String {
     cluster
         .script("exec pgrep -f")
         .arg("^ration agent --config /etc/ration")
@@ -38,7 +39,7 @@ fn agent_pid(cluster: &Cluster) -> String {
         .to_owned()
 }
 
-fn is_ready(cluster: &Cluster) -> bool {
+pub fn is_ready(cluster: &Cluster) -> bool {
     cluster.ration("__ready").output().unwrap().status.success()
 }
 
@@ -128,11 +129,11 @@ pub fn the_guard_rests_pods_while_the_agent_is_frozen_or_dead(cluster: &Cluster)
     cluster.wait_for_allocatable("800", "16");
 }
 
-pub fn too_many_tokens_are_refused_at_start(cluster: &Cluster) {
+pub fn too_many_tokens_for_devices_are_refused_at_start(cluster: &Cluster) {
     let dir = public_dir();
     let at = dir.path().display();
     let config = format!(
-        "node = {{cores = 64, overcommit = 40}}\nkubernetes = {{enabled = true, kubelet_dir = '{at}'}}"
+        "node = {{cores = 64, overcommit = 40}}\nkubernetes = {{enabled = true, kuscale_manifests = true, kubelet_dir = '{at}'}}"
     );
     fs::write(dir.path().join("config"), config).unwrap();
     let agent = format!(
@@ -171,7 +172,7 @@ pub fn an_agent_comes_back_on_a_read_only_disk(cluster: &Cluster) {
     };
     let script = format!(
         "mkdir {at}/state; mount -t tmpfs tmpfs {at}/state; {}; mount -o remount,ro {at}/state; rm {at}/log; {}",
-        run_until(format!("[ -e {at}/state/shim/no-gpu/terms ]")),
+        run_until(format!("[ -e {at}/state/shim/entry/ld.so.preload ]")),
         run_until(format!("grep -qs \"already there\" {at}/log"))
     );
     let output = cluster.script("exec unshare --mount sh -c").arg(script).output().unwrap();
@@ -205,8 +206,11 @@ pub fn an_upgrade_rests_pods_and_an_uninstall_frees_them(cluster: &Cluster) {
     assert!(is_held());
     cluster.helm("uninstall ration --wait").succeeds();
     assert!(!is_held());
+    assert!(cluster.get("node test-node")["status"]["capacity"]["ration.dev/token"].is_null());
     assert!(cgroup.limit().is_infinite() && cluster.cgroup("gpu").limit().is_infinite());
     assert_within(cluster.driver.true_share(2.0), 75.0..=101.0);
+    restart_kubelet(cluster);
+    assert_eq!(cluster.get("pod idle")["status"]["phase"], "Running");
 }
 
 fn agent_is_away(cluster: &Cluster) -> bool {

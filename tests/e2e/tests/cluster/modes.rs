@@ -87,7 +87,7 @@ pub fn observing_changes_nothing_and_shows_what_pods_need(cluster: &Cluster) {
     assert!(ask("get pods").contains("NEEDS TOKENS"));
 
     assert!(cluster.cgroup("watched").limit().is_infinite());
-    cluster.wait_for_allocatable("0", "0");
+    cluster.wait_for_allocatable("no", "0");
     let mounts = cluster
         .script("exec sh -c")
         .arg("grep /host/cgroup /proc/$(pgrep -f '^ration agent')/mounts")

@@ -67,3 +67,38 @@ fn each_platforms_values_give_the_agent_nvml_and_its_way_to_hand_gpus_out() {
         assert_eq!(rendered.contains("privileged: true"), platform == "gke");
     }
 }
+
+#[test]
+fn two_renderings_are_equal() {
+    if have_programs(&["helm"]) {
+        for values in [
+            "agent.metrics.enabled=true,scheduler.enabled=true,dra.enabled=true",
+            "observe.enabled=true",
+        ] {
+            let render = || template(&[]).args(["--set", values]).succeeds();
+            assert_eq!(render(), render());
+        }
+    }
+}
+
+#[test]
+fn a_nodes_odd_directories_and_selinux_reach_the_agent() {
+    if !have_programs(&["helm"]) {
+        return;
+    }
+    let values =
+        "kubeletDir=/k0s,devicePluginDir=/usual,shimDir=/exec,agent.seLinuxOptions.type=spc_t";
+    let rendered = template(&[]).args(["--set", values]).succeeds();
+    for text in [
+        r#"{name: device-plugins, hostPath: {path: "/usual","#,
+        r#"{name: device-plugins, mountPath: "/k0s/device-plugins"}"#,
+        r#"hostPath: {path: "/k0s/pod-resources","#,
+        r#"{name: shim, mountPath: "/exec"}"#,
+        r#"install_dir = "/exec""#,
+        r#"seLinuxOptions: {"type":"spc_t"}"#,
+        "values: [system-node-critical]",
+    ] {
+        assert!(rendered.contains(text), "it lacks {text}");
+    }
+    assert!(!rendered.contains("0.0.0.0"));
+}

@@ -1,15 +1,14 @@
 //! A modelled node, with what kubelet and the device plugin do on it.
 
 use anyhow::Result;
-use ration_planner::{GpuReading, NodeReading};
-use ration_policy::{Packing, Percent, Reservation, Terms};
+use ration_planner::{GpuReading, NodeReading, Request};
+use ration_policy::{Packing, Percent, Reservation, Terms, on_sale};
 use ration_sim::{Host, Machine, Tenant, TenantId};
 
 use super::Arrival;
 use crate::model::{report, run_for_a_second};
 
-pub const SLOTS_PER_POD: u32 = 2;
-const SLOTS_PER_GPU: u32 = 8;
+pub const SLOTS_PER_GPU: u32 = 8;
 const CORES_PER_GPU: f64 = 8.0;
 
 /// A job that is running.
@@ -27,17 +26,17 @@ pub struct Node<'a> {
     pub name: String,
     host: Host,
     free_slots: Vec<u32>,
-    spreads_slots: bool,
+    packing: Packing,
     pub residents: Vec<Resident<'a>>,
 }
 
 impl<'a> Node<'a> {
-    pub fn new(number: usize, gpus: usize, spreads_slots: bool) -> Self {
+    pub fn new(number: usize, gpus: usize, packing: Packing) -> Self {
         Self {
             name: format!("node-{number:03}"),
             host: Host::new(Machine::with_cores(CORES_PER_GPU * gpus as f64)),
             free_slots: vec![SLOTS_PER_GPU; gpus],
-            spreads_slots,
+            packing,
             residents: Vec::new(),
         }
     }
@@ -56,21 +55,24 @@ impl<'a> Node<'a> {
     }
 
     /// The GPU that the device plugin would give a pod.
-    fn next_gpu(&self) -> Option<usize> {
-        let packing = if self.spreads_slots { Packing::Spread } else { Packing::Pack };
-        match packing.choose(self.free_slots.iter().map(|&free| free.into()), SLOTS_PER_POD)[..] {
-            [(gpu, SLOTS_PER_POD)] => Some(gpu),
+    fn next_gpu(&self, slots: u32) -> Option<usize> {
+        let free = on_sale(&self.free_slots, SLOTS_PER_GPU).into_iter().map(Into::into);
+        match self.packing.choose(free, slots, SLOTS_PER_GPU)[..] {
+            [(gpu, found)] if found == slots => Some(gpu),
             _ => None,
         }
     }
 
-    pub fn fits(&self, tokens: f64) -> bool {
-        self.reserved_tokens() + tokens <= self.tokens() && self.next_gpu().is_some()
+    pub fn fits(&self, request: &Request) -> bool {
+        self.reserved_tokens() + request.tokens <= self.tokens()
+            && self.next_gpu(request.gpu_slots).is_some()
     }
 
     pub fn start(&mut self, arrival: Arrival<'a>, now: f64) -> Result<()> {
-        let gpu = self.next_gpu().ok_or_else(|| anyhow::anyhow!("{} has no slots", self.name))?;
-        self.free_slots[gpu] -= SLOTS_PER_POD;
+        let gpu = self
+            .next_gpu(arrival.workload.slots)
+            .ok_or_else(|| anyhow::anyhow!("{} has no slots", self.name))?;
+        self.free_slots[gpu] -= arrival.workload.slots;
         let terms = Terms::new(Reservation::try_from(arrival.workload.tokens)?);
         let id = self.host.add(Tenant::new(arrival.workload.job.clone(), terms).on_gpu(gpu))?;
         self.residents.push(Resident {
@@ -90,7 +92,7 @@ impl<'a> Node<'a> {
         let mut ended = Vec::new();
         for (id, tenant) in self.host.take_finished() {
             for resident in self.residents.extract_if(.., |resident| resident.id == id) {
-                self.free_slots[resident.gpu] += SLOTS_PER_POD;
+                self.free_slots[resident.gpu] += resident.arrival.workload.slots;
                 ended.push((resident, tenant.finish().unwrap_or_default()));
             }
         }
@@ -119,7 +121,7 @@ impl<'a> Node<'a> {
             cpu_usage_percent: pods.iter().map(|pod| pod.cpu.percent).sum(),
             memory_available_bytes: 64 << 30,
             gpus: self.free_slots.iter().enumerate().map(gpu).collect(),
-            spreads_slots: self.spreads_slots,
+            packing: self.packing,
             pods,
             ..Default::default()
         }

@@ -43,9 +43,10 @@ impl Scheduler {
         (100.0 * (1.0 - allocated)).floor()
     }
 
-    fn feasible(&mut self, nodes: &[Node], tokens: f64) -> Vec<usize> {
+    fn feasible(&mut self, nodes: &[Node], request: &Request) -> Vec<usize> {
         let order = (self.next..nodes.len()).chain(0..self.next);
-        let found: Vec<_> = order.filter(|at| nodes[*at].fits(tokens)).take(NODES_SCORED).collect();
+        let found: Vec<_> =
+            order.filter(|at| nodes[*at].fits(request)).take(NODES_SCORED).collect();
         self.next = found.last().map_or(self.next, |last| (last + 1) % nodes.len());
         found
     }
@@ -56,7 +57,7 @@ impl Scheduler {
         cluster: &Cluster,
         request: &Request,
     ) -> Option<usize> {
-        let feasible = self.feasible(nodes, request.tokens);
+        let feasible = self.feasible(nodes, request);
         let mut ranking =
             cluster.rank_among(request, feasible.iter().map(|at| nodes[*at].name.as_str()));
         ranking.retain(|verdict| verdict.outcome.is_ok());

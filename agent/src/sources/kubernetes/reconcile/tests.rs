@@ -4,7 +4,7 @@ use ration_policy::{Mode, Percent, PolicyKind, TokenRate};
 
 use super::super::allocations::Granted;
 use super::super::manifest::Progress;
-use super::super::offer::Offer;
+use super::super::offer::tokens_for_sale;
 use super::*;
 use crate::engine::tests::world::{GPU, NO_LIMIT, World, cgroup, gpu, reserve};
 use crate::model::Bypass;
@@ -33,6 +33,10 @@ impl Lookup for Host<'_> {
     fn holding(&mut self, _: &Manifest, _: bool) -> Result<Holding> {
         let granted = Granted { slots: self.1.clone(), ..Granted::default() };
         Ok(Holding { containers: [("main".to_owned(), granted)].into(), exclusive_cpus: false })
+    }
+
+    fn claimed(&self, _: &str) -> Option<Claimed> {
+        None
     }
 
     fn has_processes(&self, _: &Cgroup) -> bool {
@@ -87,6 +91,7 @@ impl Cluster {
                 (self.world.engine.as_ref().unwrap().snapshot(), self.world.config.clone());
             let seen = Seen {
                 now: self.world.now,
+                unix_time: self.world.now.0,
                 config: &config,
                 node: &node,
                 manifests: &self.manifests,
@@ -124,6 +129,31 @@ fn a_pod_is_adopted_with_its_slots_and_freed_when_it_ends() {
     cluster.run(1);
     assert!(cluster.world.pod("ns/web").is_none() && cluster.reasons.is_empty());
     assert_eq!(cluster.world.group("a").limit, NO_LIMIT);
+}
+
+#[test]
+fn a_pod_is_billed_from_its_start_unless_that_is_long_ago() {
+    for (age, used, queue) in [(4, 300.0, -100.0), (1000, 0.0, 0.0)] {
+        let mut cluster = Cluster::new("");
+        cluster.world.run(1000.0);
+        cluster.manifest().admitted =
+            Some(cluster.world.now.0 + Duration::from_millis(500) - Duration::from_secs(age));
+        cluster.world.group("a").used[0] = Duration::from_secs(3);
+        cluster.run(1);
+        let ledger = cluster.pod().ledger;
+        assert_eq!((ledger.used.0.round(), ledger.queue.0.round()), (used, queue));
+    }
+}
+
+#[test]
+fn a_pod_with_claims_waits_for_them_until_it_runs() {
+    let mut cluster = Cluster::new("kubernetes.dra = true");
+    cluster.manifest().has_claims = true;
+    cluster.run(30);
+    assert!(cluster.world.pod("ns/web").is_none() && cluster.reasons.is_empty());
+    cluster.manifest().progress.any_runs = true;
+    cluster.run(1);
+    assert!(cluster.pod().spec.gpu.is_none());
 }
 
 #[test]
@@ -288,13 +318,7 @@ fn what_an_operator_adds_to_a_reservation_is_withheld_from_the_scheduler() {
     cluster.run(1);
     let mut offered = |tokens| {
         cluster.world.ask(reserve("ns/web", tokens)).unwrap();
-        Offer::of(
-            &cluster.world.engine.as_ref().unwrap().snapshot(),
-            &BTreeSet::new(),
-            Default::default(),
-        )
-        .tokens
-        .len()
+        tokens_for_sale(&cluster.world.engine.as_ref().unwrap().snapshot())
     };
     assert_eq!([offered(50.0), offered(80.0), offered(10.0)], [800, 770, 800]);
 }

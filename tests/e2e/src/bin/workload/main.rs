@@ -13,6 +13,8 @@
 //!   clock, and sleeps in between, until it is stopped.
 //! - `requests PERIOD OFFSET CPU COUNT`: does that much CPU work OFFSET after each multiple of PERIOD on
 //!   the monotonic clock. Prints how long after that each was done.
+//! - `bursts PERIOD COUNT CPU ROUNDS`: in the last second of each PERIOD, COUNT requests come that each take
+//!   that much CPU work. Prints how long after its arrival each was done.
 //! - `saver SECONDS CPU`: light, uneven work for that long, then that much CPU work. Prints how long
 //!   the latter took.
 //! - `trickle PAUSE CPU`: does that much CPU work after each pause, until it is stopped.
@@ -146,6 +148,17 @@ fn main() {
             let (period, offset) = (number(1), number(2));
             let first = (now() / period).ceil() * period + offset;
             for due in (0..count(4)).map(|request| first + period * request as f64) {
+                sleep((due - now()).max(0.0));
+                work(number(3));
+                println!("{}", now() - due);
+            }
+            return;
+        }
+        "bursts" => {
+            let (start, period) = (now(), number(1));
+            for request in 0..count(2) * count(4) {
+                let (round, place) = (request / count(2) + 1, request % count(2));
+                let due = start + period * round as f64 - 1.0 + place as f64 / number(2);
                 sleep((due - now()).max(0.0));
                 work(number(3));
                 println!("{}", now() - due);

@@ -18,6 +18,11 @@ fn is_ready(pod: &Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
+/// An agent that only observes has no guard, and nothing to free.
+fn steers(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.name == "guard")
+}
+
 /// Has the agents that match `selector`, in this namespace, free all their pods. Returns warnings.
 pub fn free_all_nodes(selector: &str) -> Result<Vec<String>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -36,7 +41,7 @@ async fn ask_and_wait(api: &Api<Pod>, agents: &ListParams) -> kube::Result<Vec<S
         format!("{} {why}, so its node's pods may be left on their resting limits", pod.name_any())
     };
     let mut warnings = Vec::new();
-    for pod in api.list(agents).await? {
+    for pod in api.list(agents).await?.into_iter().filter(steers) {
         match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
             Err(kube::Error::Api(refusal)) if refusal.code == 404 => {}
             patched => {
@@ -49,7 +54,8 @@ async fn ask_and_wait(api: &Api<Pod>, agents: &ListParams) -> kube::Result<Vec<S
     }
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let busy: Vec<Pod> = api.list(agents).await?.into_iter().filter(is_ready).collect();
+        let busy: Vec<Pod> =
+            api.list(agents).await?.into_iter().filter(steers).filter(is_ready).collect();
         if busy.is_empty() || Instant::now() > deadline {
             warnings.extend(busy.iter().map(|pod| doubt(pod, "did not answer")));
             return Ok(warnings);

@@ -16,7 +16,7 @@ struct Mark {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Need {
+pub(crate) struct Need {
     now: Mark,
     /// The last mark that is a minute old, or the pod's start, and then those since.
     oldest: Mark,
@@ -27,7 +27,7 @@ pub(super) struct Need {
 
 impl Need {
     /// Takes in the price of what was `used` in the `elapsed` time.
-    pub(super) fn add(&mut self, used: Tokens, elapsed: Seconds) {
+    pub(crate) fn add(&mut self, used: Tokens, elapsed: Seconds) {
         self.now = Mark { age: self.now.age + elapsed, used: self.now.used + used };
         if self.now.age < self.next_mark {
             return;
@@ -43,7 +43,7 @@ impl Need {
         }
     }
 
-    pub(super) fn get(&self) -> TokenRate {
+    pub(crate) fn get(&self) -> TokenRate {
         self.busiest_minute.max(self.last_minute())
     }
 

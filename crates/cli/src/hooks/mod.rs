@@ -1,0 +1,5 @@
+//! What the chart's hooks run.
+
+pub mod certificates;
+pub mod check;
+pub mod uninstall;

@@ -1,0 +1,54 @@
+{{- /*
+A hook's Job, with rights that exist only while it runs. Takes root, name, when, command, the rules for the
+namespace and perhaps the cluster, and the values that say where it may run.
+*/ -}}
+{{- define "ration.hook" }}
+{{- $root := .root }}
+{{- $name := printf "%s-%s" (include "ration.name" $root) .name }}
+{{- $metadata := dict }}
+{{- range $weight := list "0" "1" "2" }}
+{{- $annotations := dict "helm.sh/hook" $.when "helm.sh/hook-weight" $weight "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $_ := set $metadata $weight (set (include "ration.metadata" (list $root $.name) | fromYaml) "annotations" $annotations) }}
+{{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ get $metadata "0" | toJson }}
+{{- range $kind, $rules := dict "ClusterRole" .cluster "Role" .namespace }}
+{{- if $rules }}
+{{- $unscoped := ternary "" "namespace" (eq $kind "Role") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ omit (get $metadata "0") $unscoped | toJson }}
+rules: {{ toJson $rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ omit (get $metadata "1") $unscoped | toJson }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $root.Release.Namespace }}}
+{{- end }}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{ get $metadata "2" | toJson }}
+spec:
+  backoffLimit: 2
+  template:
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ $name }}
+      imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .where.nodeSelector }}
+      tolerations: {{ toJson .where.tolerations }}
+      containers:
+        - name: {{ .name }}
+          {{- include "ration.image" $root | nindent 10 }}
+          command: {{ toJson .command }}
+          securityContext: {{- include "ration.securityContext" 65532 | nindent 12 }}
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+{{- end }}

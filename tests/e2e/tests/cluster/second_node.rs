@@ -1,0 +1,133 @@
+//! A node under QEMU, with cgroup v2 and systemd's cgroup driver. Emulation is slow, so these checks
+//! look at quotas and phases, and not at shares.
+
+use std::process::Command;
+
+use ration_e2e::*;
+use serde_json::{Value, json};
+
+use crate::capacity::{restarts, service};
+use crate::claims::{gpu_job, seen_in, wait_for_slices};
+use crate::cluster::*;
+
+/// For anything that the node has to do.
+const PATIENCE: f64 = 400.0;
+
+pub struct SecondNode<'a>(&'a Cluster);
+
+impl<'a> SecondNode<'a> {
+    /// Its agent takes off the taint that it joins with.
+    pub fn join(cluster: &'a Cluster) -> Self {
+        let node = Self(cluster);
+        node.script("up")
+            .arg(cluster.dir.path().join("image.tar"))
+            .env("NODE_FILES", cluster.driver.dir())
+            .succeeds();
+        cluster.install("--set dra.enabled=true,agent.startupTaint=vm");
+        wait_for(PATIENCE, "it is open", || {
+            let nodes = cluster.items("nodes -l kubernetes.io/hostname=vm-node");
+            nodes.iter().any(|it| {
+                it["spec"]["taints"].is_null()
+                    && it["status"]["allocatable"]["ration.dev/token"] == "700"
+            })
+        });
+        wait_for_slices(cluster, "vm-node", 2);
+        node
+    }
+
+    fn script(&self, command: &str) -> Command {
+        let mut script = Command::new(in_repository("tests/testbed/node.sh"));
+        script.arg(command).env("CLUSTER_DIR", self.0.dir.path());
+        script
+    }
+
+    /// What it prints, which is nothing while the node is down.
+    pub fn run(&self, script: &str) -> String {
+        String::from_utf8(self.script("exec").arg(script).output().unwrap().stdout).unwrap()
+    }
+
+    /// Starts these pods there. Each may have 15% of a core, which no other writer would choose.
+    pub fn start(&self, pods: impl IntoIterator<Item = Value>) {
+        let place = |mut pod: Value| {
+            pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": "vm-node"});
+            pod["metadata"]["annotations"] =
+                json!({"ration.dev/cpu-floor": "15", "ration.dev/cpu-ceiling": "15"});
+            pod
+        };
+        let items = Value::from_iter(pods.into_iter().map(place));
+        self.0.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items})).succeeds();
+    }
+
+    fn quota_file(&self, pod: &str) -> String {
+        let uid = self.0.get(&format!("pod {pod}"))["metadata"]["uid"]
+            .as_str()
+            .unwrap()
+            .replace('-', "_");
+        format!("/sys/fs/cgroup/kubepods.slice/*/kubepods-*-pod{uid}.slice/cpu.max")
+    }
+
+    /// Waits until it runs under Ration's quota.
+    #[track_caller]
+    pub fn wait_until_steered(&self, pod: &str) {
+        let read = format!("cat {}", self.quota_file(pod));
+        wait_for(PATIENCE, &format!("{pod} is steered"), || {
+            sleep(1.0);
+            self.0.get(&format!("pod {pod}"))["status"]["phase"] == "Running"
+                && self.run(&read) == "15000 100000\n"
+        });
+    }
+
+    pub fn reboot(&self, pods: &[&str]) {
+        let before = Vec::from_iter(pods.iter().map(|pod| restarts(self.0, pod)));
+        self.script("reboot").succeeds();
+        for (pod, before) in pods.iter().zip(before) {
+            wait_for(PATIENCE, &format!("{pod} runs again"), || {
+                sleep(1.0);
+                restarts(self.0, pod) > before
+            });
+            self.wait_until_steered(pod);
+        }
+    }
+}
+
+impl Drop for SecondNode<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = std::fs::read_to_string(self.0.dir.path().join("logs/node.log"))
+                .unwrap_or_default();
+            println!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(8000))..]);
+            self.0.describe();
+        }
+        self.run("echo o >/proc/sysrq-trigger");
+        for command in
+            ["delete node vm-node", "delete pods -A --force --field-selector spec.nodeName=vm-node"]
+        {
+            let _ = self.0.script(&format!("exec kubectl {command}")).output();
+        }
+    }
+}
+
+pub fn pods_are_steered_under_systemd_and_outlast_a_real_reboot(cluster: &Cluster) {
+    let node = SecondNode::join(cluster);
+    node.start([service(cluster, "plain", 20), gpu_job(cluster, "job")]);
+    ["plain", "job"].into_iter().for_each(|pod| node.wait_until_steered(pod));
+
+    // After a reload, systemd writes its own idea of a slice's quota the next time that it looks at it.
+    let file = node.quota_file("plain");
+    let reset = format!(
+        "systemctl daemon-reload; systemctl set-property --runtime $(basename $(dirname {file})) CPUWeight=7"
+    );
+    assert_eq!(node.run(&reset), "");
+    wait_for(PATIENCE, "a repair", || {
+        let shown = crate::collector::laptop(cluster, "admin", "get pods plain -o json")
+            .output()
+            .unwrap()
+            .stdout;
+        serde_json::from_slice::<Value>(&shown)
+            .is_ok_and(|pods| pods[0]["repairs"].as_u64() > Some(0))
+    });
+    node.wait_until_steered("plain");
+
+    node.reboot(&["plain", "job"]);
+    assert_eq!(seen_in(cluster, "job"), [1, 3000]);
+}
