@@ -84,7 +84,7 @@ registerWithTaints: [{key: vm, effect: NoSchedule}]
 evictionHard: {memory.available: 100Mi}
 END
   # Services are reached through the first node's kube-proxy.
-  unit network '' Type=oneshot RemainAfterExit=yes 'ExecStart=/bin/sh -ec "modprobe -a virtio_net overlay veth"' \
+  unit network '' Type=oneshot RemainAfterExit=yes 'ExecStart=/sbin/modprobe -a virtio_net overlay veth' \
     "ExecStart=/bin/sh -ec 'ip address add $address/24 dev eth0; ip link set eth0 up; ip route add default via $gateway'"
   unit shell network.service "${always[@]}" KillMode=process 'ExecStart=/bin/nc -ll -p 23 -e /bin/sh'
   unit containerd network.service "${always[@]}" Type=notify Delegate=yes KillMode=process ExecStart=/usr/bin/containerd

@@ -136,7 +136,7 @@ kubeletDir: /var/lib/kubelet
 # By default device-plugins in kubeletDir. k0s keeps it at /var/lib/kubelet/device-plugins.
 devicePluginDir: ""
 stateDir: /var/lib/ration
-# Where containers load the shim from, if stateDir is mounted noexec.
+# Where containers load the shim from, if stateDir is mounted noexec. Drain GPU pods before you leave one.
 shimDir: ""
 
 agent:

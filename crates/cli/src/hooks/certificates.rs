@@ -14,6 +14,8 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
+use crate::client::kubernetes::plainly;
+
 #[derive(clap::Args)]
 pub struct Args {
     release: String,
@@ -55,14 +57,14 @@ fn issue(subjects: &[(String, Vec<String>)]) -> Result<Vec<Files>, rcgen::Error>
 
 impl Release {
     /// Helm takes over an object that is marked so, and neither it nor Argo CD prunes it.
-    fn metadata(&self) -> Value {
+    fn metadata(&self, name: &str) -> Value {
         let annotations = json!({
             "meta.helm.sh/release-name": self.args.release,
             "meta.helm.sh/release-namespace": self.client.default_namespace(),
             "helm.sh/resource-policy": "keep",
             "argocd.argoproj.io/sync-options": "Prune=false",
         });
-        json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations})
+        json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations})
     }
 
     /// Returns the group's authority. If one of its certificates is missing, all are made anew.
@@ -78,7 +80,7 @@ impl Release {
                     .patch(
                         name,
                         &PatchParams::default(),
-                        &Patch::Merge(json!({"metadata": self.metadata()})),
+                        &Patch::Merge(json!({"metadata": self.metadata(name)})),
                     )
                     .await?;
                 found.push(ca);
@@ -93,7 +95,7 @@ impl Release {
         };
         let made = issue(&Vec::from_iter(owners.iter().map(subject)))?;
         for (name, data) in names.iter().zip(&made) {
-            let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": self.metadata(), "data": data});
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": self.metadata(name), "data": data});
             secrets.patch(name, &as_helm(), &Patch::Apply(secret)).await?;
         }
         Ok(made[0]["ca.crt"].clone())
@@ -103,10 +105,11 @@ impl Release {
     async fn hand_out(&self, owner: &str, ca: ByteString) -> Result<()> {
         let prefix = &self.args.prefix;
         if owner == "collector" {
-            let data = json!({"ca.crt": String::from_utf8(ca.0)?});
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(), "data": data});
+            let (name, data) =
+                (format!("{prefix}-ca"), json!({"ca.crt": String::from_utf8(ca.0)?}));
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(&name), "data": data});
             let maps = Api::<ConfigMap>::default_namespaced(self.client.clone());
-            maps.patch(&format!("{prefix}-ca"), &as_helm(), &Patch::Apply(map)).await?;
+            maps.patch(&name, &as_helm(), &Patch::Apply(map)).await?;
         } else if owner == "webhook" {
             let patch = json!({"webhooks": [{"name": "drop-in.ration.dev", "clientConfig": {"caBundle": ca}}]});
             let hooks = Api::<MutatingWebhookConfiguration>::all(self.client.clone());
@@ -142,5 +145,6 @@ pub fn run(args: Args) -> Result<()> {
         }
         anyhow::Ok(())
     });
-    made.context("cannot make the certificates")
+    made.map_err(|error| error.downcast().map_or_else(|other| other, plainly))
+        .context("cannot make the certificates")
 }

@@ -34,6 +34,7 @@ variables:
 {{- end }}
 
 {{- define "ration.nodePolicy" -}}
+{{- $taint := .Values.agent.startupTaint | default "" -}}
 matchConstraints:
   resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}]
 {{ include "ration.fromAgent" . }}
@@ -51,8 +52,8 @@ validations:
   {{- end }}
   - message: Ration's agent may take off only its startup taint
     expression: >-
-      object.spec.?taints.orValue([]) in [oldObject.spec.?taints.orValue([]),
-      oldObject.spec.?taints.orValue([]).filter(taint, taint.key != '{{ .Values.agent.startupTaint | default "" }}')]
+      (has(oldObject.spec.taints) ? oldObject.spec.taints : []).filter(it, it.key != '{{ $taint }}') ==
+      (has(object.spec.taints) ? object.spec.taints : []) || object.spec == oldObject.spec
 {{- end }}
 
 {{- define "ration.slicePolicy" -}}

@@ -93,7 +93,7 @@ impl Cluster {
     /// Installs or upgrades the chart with these flags, and waits until the agent is ready.
     pub fn install(&self, flags: &str) {
         self.upgrade(flags);
-        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 300s");
+        self.kubectl("-n ration rollout status daemonset/ration-agent --timeout 90s");
     }
 
     /// The same, without the wait.

@@ -163,4 +163,5 @@ pub fn a_steered_namespace_may_share_nvidias_gpus(cluster: &Cluster) {
     assert_eq!(cluster.report("job")["devices"][0]["memory_total"], card / 4);
     cluster.script("exec test -e /var/lib/elsewhere/libgemini_shim.so").succeeds();
     cluster.kubectl("annotate namespace default ration.dev/gpu-share-");
+    cluster.install("");
 }

@@ -23,7 +23,7 @@ impl<'a> SecondNode<'a> {
             .arg(cluster.dir.path().join("image.tar"))
             .env("NODE_FILES", cluster.driver.dir())
             .succeeds();
-        cluster.install("--set dra.enabled=true,agent.startupTaint=vm");
+        cluster.upgrade("--set dra.enabled=true,agent.startupTaint=vm");
         wait_for(PATIENCE, "it is open", || {
             let nodes = cluster.items("nodes -l kubernetes.io/hostname=vm-node");
             nodes.iter().any(|it| {

@@ -1,6 +1,7 @@
 //! The DRA driver: a slice for each GPU tells the scheduler its memory, and kubelet has each claim
 //! prepared before its pod starts, also after a reboot.
 
+mod authority;
 mod plugin;
 mod prepared;
 mod slices;

@@ -17,9 +17,11 @@ use ration_proto::pluginregistration::{
 use ration_shim_protocol::TERMS_FILE;
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
+use super::authority::mended;
 use super::prepared::{Claim, results};
 use crate::host::gpu::{install_file, make_public_dir};
 use crate::model::{ErrorKind, Notice, OnFile, Result};
@@ -180,7 +182,9 @@ pub(in super::super) fn serve(shared: &Arc<Shared>, client: Client) -> Result<()
         let server = tonic::transport::Server::builder()
             .add_service(RegistrationServer::new(driver.clone()))
             .add_service(DraPluginServer::new(driver));
-        tokio::spawn(server.serve_with_incoming(UnixListenerStream::new(listener)));
+        tokio::spawn(
+            server.serve_with_incoming(UnixListenerStream::new(listener).map(|it| it.map(mended))),
+        );
     }
     Ok(())
 }
