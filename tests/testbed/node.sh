@@ -6,6 +6,7 @@
 #   node.sh up IMAGE.tar...   boot it with these images and the cluster's own; it joins as vm-node, with a taint `vm`
 #   node.sh exec SCRIPT       run a shell script on it, and print its output
 #   node.sh reboot            reset it, as a power cut would
+#   node.sh down              switch it off
 #
 # CLUSTER_DIR and CLUSTER_TOOLS are cluster.sh's. NODE_FILES names a directory to copy in at the same path.
 set -euo pipefail
@@ -45,7 +46,7 @@ unit() { # NAME AFTER LINE...
 
 configure() {
   local file always=(Restart=always RestartSec=1)
-  mkdir -p "$root"/{dev,proc,run,sys,tmp,opt/cni/bin,etc/{cni/net.d,containerd,systemd/system},var/{lib,log}} "$root$state/pki"
+  mkdir -p "$root"/{dev,proc,run,sys,tmp,usr/lib/cni,etc/{cni/net.d,containerd,systemd/system},var/{lib,log}} "$root$state/pki"
   ln -s ../run "$root/var/run"
   echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
   echo 'root:x:0:' >"$root/etc/group"
@@ -54,7 +55,7 @@ configure() {
   echo 0123456789abcdef0123456789abcdef >"$root/etc/machine-id"
   touch "$root/etc/resolv.conf" "$root/etc/hosts"
   cp "$tools/k8s/bin/kubelet" "$root/usr/bin"
-  for file in ptp host-local loopback; do cp "$tools/k8s/lib/cni/$file" "$root/opt/cni/bin"; done
+  for file in ptp host-local loopback; do cp "$tools/k8s/lib/cni/$file" "$root/usr/lib/cni"; done
   "$cluster" certify vm-node "$address"
   cp "$state"/pki/{ca.crt,vm-node.*} "$root$state/pki"
   [[ -z ${NODE_FILES-} ]] || cp -a --parents "$NODE_FILES" "$root"
@@ -112,6 +113,7 @@ boot() {
   echo 1 >/proc/sys/net/ipv4/ip_forward
   # cgroup2-vm.sh says why it has one plain CPU and no random addresses. This kernel reads NVMe with no module.
   setsid -f qemu-system-x86_64 -accel tcg -cpu qemu64 -m 2048 -nodefaults -display none -serial "file:$dir/logs/node.log" \
+    -monitor tcp:127.0.0.1:4444,server,nowait \
     -drive "file=$state/node-disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=0 \
     -netdev tap,id=net,ifname=vm0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile= -kernel "$base/vmlinuz" \
     -append 'console=ttyS0 quiet root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=node.target mitigations=off norandmaps init_on_alloc=0' \
@@ -126,13 +128,15 @@ up() {
 }
 
 on_node() { printf '{ %s\n} 2>&1 </dev/null; exit\n' "$1" | "$cluster" exec "$base/root/bin/busybox" nc -w 60 "$address" 23; }
+monitor() { echo "$1" | "$cluster" exec "$base/root/bin/busybox" nc 127.0.0.1 4444 >/dev/null; }
 
 export CLUSTER_DIR=$dir CLUSTER_TOOLS=$tools
 case ${1-}:$# in
   install:1) install_tools ;;
   up:*) up "${@:2}" ;;
   exec:2) on_node "$2" ;;
-  reboot:1) on_node 'sync; (sleep 1; echo b >/proc/sysrq-trigger) >/dev/null 2>&1 &' ;;
+  reboot:1) on_node sync && monitor system_reset ;;
+  down:1) monitor quit ;;
   _boot:*) boot "${@:2}" ;;
   *) sed -n '2,/^set /s/^# \?//p' "$self" >&2; exit 2 ;;
 esac

@@ -58,7 +58,7 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
             Arc::new(Nodes::new(gate(&settings).await?, settings.drop_after, settings.max_nodes));
         extender::start(&settings, Arc::clone(&nodes.decisions)).await?;
         if let Some(drop_in) = settings.drop_in {
-            webhook::start(drop_in, Arc::clone(&nodes)).await?;
+            webhook::start(drop_in).await?;
         }
         let controller = match settings.lease {
             Some(lease) => {

@@ -16,36 +16,42 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use ration_api::{Error, Listener};
-use ration_kube::drop_in::{CONVERTED_ANNOTATION, Hindrance, Labelled, MODE_LABEL};
+use ration_kube::drop_in::{CONVERTED_ANNOTATION, Hindrance, Labelled, MODE_LABEL, Seller};
 use ration_kube::{ANNOTATION_PREFIX, Mirror, Requests, TOKEN_RESOURCE};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
-use crate::nodes::Nodes;
 use crate::settings::DropIn;
 
 /// More than the largest pod that the API server takes.
 const LARGEST_CALL_BYTES: usize = 4 << 20;
+/// Anyone can call, and a parsed container is a thousand times the size of `{}`.
+const MOST_OBJECTS: usize = 10_000;
+const MOST_CALLS: usize = 32;
+const PATIENCE: Duration = Duration::from_secs(1);
 /// How much later than the API server the collector may hear of a new label.
 const WATCH_LAG: Duration = Duration::from_millis(200);
 
 struct Webhook {
     settings: DropIn,
-    nodes: Arc<Nodes>,
+    turns: Semaphore,
+    sellers: Mirror<Seller>,
     namespaces: Mirror<Labelled>,
     hindrances: [Mirror<Hindrance>; 2],
 }
 
 #[derive(Deserialize)]
-struct Review {
-    request: Call,
+struct Review<T> {
+    request: Call<T>,
 }
 
 #[derive(Deserialize)]
-struct Call {
+struct Call<T> {
     uid: String,
     namespace: String,
-    object: Pod,
+    object: T,
 }
 
 impl Webhook {
@@ -77,11 +83,10 @@ impl Webhook {
             );
         }
         let Requests { tokens, slots, .. } = Requests::of(&spec, &[TOKEN_RESOURCE]);
-        let could_hold = self.nodes.views().iter().any(|view| {
-            let all_slots: f64 = view.node.gpus.iter().map(|gpu| f64::from(gpu.slots)).sum();
-            !view.node.observe_only && view.node.tokens >= tokens && all_slots >= slots
-        });
-        could_hold.then_some(spec).ok_or(format!("no node sells {tokens} tokens and {slots} slots"))
+        let fits =
+            self.sellers.read(|all| all.values().any(|node| node.could_hold(&spec))) == Some(true);
+        fits.then_some(spec)
+            .ok_or(format!("no node that it may run on sells {tokens} tokens and {slots} slots"))
     }
 }
 
@@ -123,14 +128,21 @@ async fn review(
     let invalid = |why: String| {
         (StatusCode::BAD_REQUEST, format!("this is not a pod's admission review: {why:.300}\n"))
     };
-    let body = axum::body::to_bytes(body, LARGEST_CALL_BYTES)
-        .await
+    let _turn = webhook.turns.acquire().await;
+    let body = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, LARGEST_CALL_BYTES)).await;
+    let body = body
+        .map_err(|late| invalid(late.to_string()))?
         .map_err(|error| invalid(error.to_string()))?;
-    let Review { request: Call { uid, namespace, object } } =
-        serde_json::from_slice(&body).map_err(|error| invalid(error.to_string()))?;
-    if webhook.steered(&namespace).is_none() {
+    if body.iter().filter(|byte| **byte == b'{').count() > MOST_OBJECTS {
+        return Err(invalid(format!("it has more than {MOST_OBJECTS} objects")));
+    }
+    let unread = |error: serde_json::Error| invalid(error.to_string());
+    let head: Review<IgnoredAny> = serde_json::from_slice(&body).map_err(unread)?;
+    if webhook.steered(&head.request.namespace).is_none() {
         tokio::time::sleep(WATCH_LAG).await;
     }
+    let Review { request: Call { uid, namespace, object } } =
+        serde_json::from_slice(&body).map_err(unread)?;
     let mut response = json!({"uid": uid, "allowed": true});
     match webhook.convert(&object, &namespace) {
         Ok(spec) => {
@@ -145,7 +157,7 @@ async fn review(
     Ok(([(header::CONTENT_TYPE, "application/json")], answer.to_string()).into_response())
 }
 
-pub(crate) async fn start(settings: DropIn, nodes: Arc<Nodes>) -> Result<(), Error> {
+pub(crate) async fn start(settings: DropIn) -> Result<(), Error> {
     let client = Client::try_default().await;
     let client =
         client.map_err(|error| Error(format!("cannot find the Kubernetes API: {error}")))?;
@@ -153,7 +165,8 @@ pub(crate) async fn start(settings: DropIn, nodes: Arc<Nodes>) -> Result<(), Err
     let labelled = Config::default().labels(MODE_LABEL);
     let webhook = Webhook {
         settings,
-        nodes,
+        turns: Semaphore::new(MOST_CALLS),
+        sellers: Mirror::start(Api::all(client.clone()), Config::default(), Seller::of, |_| {}),
         namespaces: Mirror::start(Api::all(client.clone()), labelled, Labelled::of, |_| {}),
         hindrances: [
             Mirror::start(Api::all(client.clone()), Config::default(), Hindrance::of_range, |_| {}),

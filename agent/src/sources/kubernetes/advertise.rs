@@ -118,6 +118,8 @@ impl Advertiser {
             has_plugin: self.has_token_plugin,
             has_holders: !self.held.is_empty(),
             asked: asked(|pod| pod.tokens),
+            admitted: asked(|pod| pod.admitted.map_or(0.0, |_| pod.tokens)).unwrap_or(0),
+            published: offer::whole(shared.node().and_then(|it| it.tokens[0]).unwrap_or(0.0)),
         };
         let (capacity, devices) = market.sale(offer::tokens_for_sale(node));
 
@@ -127,8 +129,8 @@ impl Advertiser {
             |gpu: &Device| gpu.healthy && routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
         let asked_slots = asked(|pod| pod.slots);
         let has_claims = !shared.prepared.lock().is_empty() || shared.has_slice(Slice::is_own);
-        let has_slots =
-            asked_slots > Some(0) || shared.node().and_then(|it| it.allocatable_slots) > Some(0.0);
+        let has_slots = asked(|pod| pod.admitted.map_or(0.0, |_| pod.slots)) > Some(0)
+            || shared.node().and_then(|it| it.allocatable_slots) > Some(0.0);
         let sells_slots = !settings.dra && !has_claims;
         let sells_claims = settings.dra && !has_slots && !market.is_leaving;
         let cut = node.offered.iter().filter(|_| {

@@ -42,6 +42,8 @@ pub(super) struct Holding {
     /// By container.
     pub(super) containers: BTreeMap<String, Granted>,
     pub(super) exclusive_cpus: bool,
+    /// Whether a container waits for room on its GPU.
+    pub(super) waits: bool,
 }
 
 /// What each of kubelet's pods holds, by `namespace/name`.

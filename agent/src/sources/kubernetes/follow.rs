@@ -81,6 +81,7 @@ pub(super) fn run(
             continue;
         }
         host.listed = None;
+        shared.prepared.lock().hand_over(manifests);
         let seen =
             Seen { now: now(), unix_time: unix_time(), config: &config, node: &node, manifests };
         for action in reconciler.pass(seen, &mut host) {
@@ -149,6 +150,9 @@ impl Lookup for ThisNode<'_> {
             let stored = allocations::checkpoint(&self.shared.settings).holdings.remove(&pod.uid);
             holding.containers.extend(stored.into_iter().flat_map(|stored| stored.containers));
         }
+        let books = self.shared.books.lock();
+        holding.waits =
+            holding.containers.values().any(|it| !it.slots.is_empty() && books.waits(&it.slots));
         Ok(holding)
     }
 

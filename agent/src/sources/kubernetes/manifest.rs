@@ -32,8 +32,8 @@ pub(super) struct Manifest {
     pub(super) cpu_request: f64,
     /// GPUs asked of NVIDIA's own plugin.
     pub(super) nvidia_gpus: f64,
-    /// Whether it has DRA claims, of any driver.
-    pub(super) has_claims: bool,
+    /// Its DRA claims, of any driver, as `namespace/name`.
+    pub(super) claims: Vec<String>,
     /// Such as `Deployment/web`.
     pub(super) workload: String,
     /// The tokens that the drop-in mode would give it for its CPU, and why it would give none.
@@ -106,10 +106,14 @@ impl Manifest {
         let converted =
             rates.convert(pod, Some(1.0)).map(|spec| Requests::of(&spec, &[TOKEN_RESOURCE]));
         let for_gpus = rates.for_gpus(requests.nvidia_gpus, 1.0)[0];
+        let named = spec.resource_claims.iter().flatten().map(|it| &it.resource_claim_name);
+        let made = pod.status.iter().flat_map(|it| it.resource_claim_statuses.iter().flatten());
+        let claims = named.chain(made.map(|it| &it.resource_claim_name)).flatten();
+        let namespace = pod.namespace()?;
         let own_name = pod.name_any();
         let (kind, owner) = workload(pod).unwrap_or(("Pod", &own_name));
         Some(Self {
-            name: format!("{}/{}", pod.namespace()?, pod.name_any()),
+            name: format!("{namespace}/{own_name}"),
             uid: hash.cloned().or(pod.uid())?,
             reference: reference(pod),
             tokens: requests.tokens,
@@ -119,9 +123,10 @@ impl Manifest {
             any_cpu_limit: requests.any_cpu_limit,
             cpu_request: requests.cpu_request,
             nvidia_gpus: requests.nvidia_gpus,
-            has_claims: spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()),
-            workload: format!("{kind}/{owner}"),
-            converted_tokens: converted.map_or(0.0, |requests| requests.tokens - for_gpus),
+            claims: claims.map(|name| format!("{namespace}/{name}")).collect(),
+            workload: format!("{kind:.63}/{owner:.253}"),
+            converted_tokens: converted
+                .map_or(0.0, |requests| (requests.tokens - for_gpus).max(1.0)),
             left_alone: converted.err(),
             admitted,
             finished: matches!(phase, Some("Succeeded" | "Failed")),

@@ -53,13 +53,17 @@ pub(super) struct Market {
     pub(super) has_holders: bool,
     /// The tokens that the node's unfinished pods ask for, once they have been listed.
     pub(super) asked: Option<u32>,
+    /// The part of those that kubelet has admitted, and the capacity that the Node shows.
+    pub(super) admitted: u32,
+    pub(super) published: u32,
 }
 
 impl Market {
     /// What to publish on a node of so many `tokens`, and how many devices to offer. It is never less
-    /// than is held, or kubelet would fail a pod at its next start.
+    /// than is held, or kubelet would fail a pod at its next start. A pod that is yet to be admitted keeps
+    /// it from falling, but cannot raise it.
     pub(super) fn sale(self, tokens: u32) -> (Capacity, Option<u32>) {
-        let tokens = tokens.max(self.asked.unwrap_or(0));
+        let tokens = tokens.max(self.admitted).max(self.published.min(self.asked.unwrap_or(0)));
         let devices = self.is_for_kuscale.then_some(tokens);
         match (self.has_plugin, self.is_for_kuscale || self.is_leaving, self.asked) {
             (false, true, _) => (Capacity::Absent, devices),
@@ -122,7 +126,10 @@ mod tests {
 
     #[test]
     fn capacity_waits_for_the_pods_and_covers_them() {
-        let sale = |asked| Market { asked, ..Market::default() }.sale(40);
+        let sale = |asked| Market { asked, published: 60, ..Market::default() }.sale(40);
+        assert_eq!(sale(Some(9000)).0, Capacity::Tokens(60));
+        let held = Market { asked: Some(90), admitted: 70, ..Market::default() };
+        assert_eq!(held.sale(40).0, Capacity::Tokens(70));
         let capacities = [Capacity::AsItIs, Capacity::Tokens(40), Capacity::Tokens(60)];
         assert_eq!([None, Some(10), Some(60)].map(sale), capacities.map(|it| (it, None)));
         assert_eq!(

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use ration_kube::SLOT_RESOURCE;
-use ration_policy::Packing;
 use ration_proto::deviceplugin::device_plugin_server::DevicePlugin;
 use ration_proto::deviceplugin::{
     self as api, ContainerAllocateResponse, DevicePluginOptions, Empty,
@@ -16,6 +15,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::allocations::Granted;
+use super::manifest::Manifests;
+use super::offer::whole;
 use super::{Shared, inject, slots};
 use crate::host::now;
 use crate::model::{ErrorKind, Result};
@@ -83,18 +84,18 @@ impl Plugin {
         }
     }
 
-    /// The GPU of the last allocation, if that may have been for the same pod. Kubelet does not say.
-    async fn gpu_of_same_pod(&self, packing: Packing) -> Option<String> {
-        let (gpu, _) = self.recent.lock().clone().filter(|(_, at)| at.elapsed() < SAME_POD)?;
-        if packing == Packing::Pack {
-            return Some(gpu);
-        }
-        // A Job's pods arrive this close together too, and must not end up on one GPU.
+    /// If this may be for a pod with several containers: that pod's slots, and the GPU of its last
+    /// allocation. Kubelet does not say, and a Job's pods arrive as close together as one pod's containers.
+    async fn same_pod(&self) -> Option<(u32, Option<String>)> {
+        let recent = self.recent.lock().clone().filter(|(_, at)| at.elapsed() < SAME_POD);
         tokio::time::sleep(WATCH_LAG).await;
-        self.shared
-            .pods
-            .read(|pods| pods.values().any(|pod| pod.awaits_slots_for_several))?
-            .then_some(gpu)
+        let several = |pods: &Manifests| {
+            pods.values()
+                .filter(|pod| pod.awaits_slots_for_several)
+                .map(|pod| whole(pod.slots))
+                .max()
+        };
+        Some((self.shared.pods.read(several)??, recent.map(|(gpu, _)| gpu)))
     }
 
     fn allocate_container(&self, ids: &[String]) -> Result<ContainerAllocateResponse> {
@@ -159,21 +160,25 @@ impl DevicePlugin for Plugin {
         &self,
         request: Request<api::PreferredAllocationRequest>,
     ) -> Answer<api::PreferredAllocationResponse> {
-        let packing = self.shared.handle.config().node.gpu_packing;
-        let recent = self.gpu_of_same_pod(packing).await;
+        let rule = (self.shared.handle.config().node.gpu_packing, self.per_gpu());
+        let (in_all, recent) = self.same_pod().await.unwrap_or_default();
         let choose = |asked: &api::ContainerPreferredAllocationRequest| {
-            let count = asked.allocation_size.try_into().unwrap_or(0);
+            let (count, kept) =
+                (asked.allocation_size.try_into().unwrap_or(0), &asked.must_include_ids);
+            let free = self.shared.books.lock().with_room(&asked.available_ids, kept);
+            // The first container goes where the others will fit too.
+            let begins_on = || {
+                slots::choose(&free, kept, in_all as usize, None, rule)
+                    .first()
+                    .map(|id| slots::gpu_of(id).to_owned())
+            };
             api::DeviceIds {
                 ids: slots::choose(
-                    &self
-                        .shared
-                        .books
-                        .lock()
-                        .with_room(&asked.available_ids, &asked.must_include_ids),
-                    &asked.must_include_ids,
+                    &free,
+                    kept,
                     count,
-                    recent.as_deref(),
-                    (packing, self.per_gpu()),
+                    recent.clone().or_else(begins_on).as_deref(),
+                    rule,
                 ),
             }
         };

@@ -5,6 +5,7 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ration_policy::{CPU_LANE, Terms};
@@ -72,6 +73,8 @@ pub(super) struct Reconciler {
     revised: HashMap<String, Monotonic>,
     starvation: HashMap<String, Starvation>,
     starts: HashMap<String, Start>,
+    /// The pods that have been let go so as to be adopted with other GPUs, and those GPUs' claims.
+    readopted: HashMap<String, Vec<PathBuf>>,
     /// Why a pod that runs is not steered, until it is or has ended.
     unsteered: BTreeMap<String, String>,
     last_health_check: Monotonic,
@@ -83,14 +86,6 @@ impl Seen<'_> {
     }
 }
 
-/// Once it runs with none prepared, its claims are all another driver's.
-fn awaits_claims(pod: &Manifest, config: &Config, host: &impl Lookup) -> bool {
-    pod.has_claims
-        && config.kubernetes.dra
-        && !pod.progress.any_runs
-        && host.claimed(&pod.uid).is_none()
-}
-
 impl Reconciler {
     pub(super) fn pass<'a>(&mut self, seen: Seen<'a>, host: &mut impl Lookup) -> Vec<Action<'a>> {
         let Seen { now, config, node, manifests, .. } = seen;
@@ -99,6 +94,7 @@ impl Reconciler {
         self.wanted_since.retain(|uid, _| seen.is_alive(uid) && !pods.contains_key(uid.as_str()));
         self.revised.retain(|uid, _| seen.is_alive(uid));
         self.starvation.retain(|uid, _| seen.is_alive(uid));
+        self.readopted.retain(|uid, _| seen.is_alive(uid));
         self.starts.retain(|uid, _| seen.is_alive(uid));
         self.unsteered.retain(|uid, _| self.wanted_since.contains_key(uid));
 
@@ -129,9 +125,12 @@ impl Reconciler {
                 if checks_health {
                     self.check_health(manifest, pod, host, &mut actions);
                 }
+                if !config.observe && self.has_new_gpus(manifest, &pod.spec, host) {
+                    actions
+                        .push(Action::Ask(None, Command::Remove(Removal::Ended([pod.id].into()))));
+                    continue;
+                }
                 self.revise(seen, manifest, pod, &mut actions)
-            } else if awaits_claims(manifest, config, host) {
-                Ok(())
             } else if manifest.tokens > 0.0 || config.observe {
                 self.wanted_since.entry(manifest.uid.clone()).or_insert(now);
                 self.adopt(seen, manifest, host, &mut actions)
@@ -170,6 +169,24 @@ impl Reconciler {
     fn is_starting(&mut self, now: Monotonic, pod: &Manifest, config: &Config) -> bool {
         let start = self.starts.entry(pod.uid.clone()).or_insert(Start::new(now, pod.progress));
         start.goes_on(now, pod.progress, config.allow.until_ready)
+    }
+
+    /// A pod's GPUs are fixed when it is adopted, which can be before its slots have room or a claim is
+    /// handed on to it. Each such change is told once.
+    fn has_new_gpus(&mut self, pod: &Manifest, spec: &Spec, host: &mut impl Lookup) -> bool {
+        let dirs = match host.claimed(&pod.uid) {
+            Some(claimed) if spec.shim().is_none_or(|it| it.aliases != claimed.dirs) => {
+                claimed.dirs
+            }
+            None if pod.slots > 0.0
+                && spec.shim().is_none()
+                && host.holding(pod, true).is_ok_and(|it| !it.waits) =>
+            {
+                Vec::new()
+            }
+            _ => return false,
+        };
+        self.readopted.insert(pod.uid.clone(), dirs.clone()) != Some(dirs)
     }
 
     /// Follows changed annotations, and a resize.
@@ -243,6 +260,11 @@ impl Reconciler {
         actions: &mut Vec<Action<'a>>,
     ) -> Result<()> {
         let cgroup = host.cgroup(&manifest.uid)?;
+        let claimed = host.claimed(&manifest.uid);
+        // Once it has a process and none is prepared, its claims are all another driver's.
+        if claimed.is_none() && !manifest.claims.is_empty() && !host.has_processes(&cgroup) {
+            return Err(ErrorKind::NotFound.because("kubelet has not had its claims prepared"));
+        }
         let holding = if config.observe {
             Holding::default()
         } else {
@@ -261,9 +283,9 @@ impl Reconciler {
         actions.extend(
             wanted.warnings.into_iter().map(|(why, text)| Action::Warn(manifest, why, text)),
         );
-        let claimed = host.claimed(&manifest.uid).unwrap_or_default();
-        let gpu =
-            wanted::shim(manifest, &holding, claimed, node, config)?.filter(|_| !config.observe);
+        // Until all have room, each container stays under the cap of its own slots.
+        let gpu = wanted::shim(manifest, &holding, claimed.unwrap_or_default(), node, config)?
+            .filter(|_| !config.observe && !holding.waits);
         let spec = Spec {
             gpu,
             ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
@@ -273,7 +295,9 @@ impl Reconciler {
         // A reboot gives it a new cgroup.
         let age =
             manifest.admitted.map_or(awaited, |time| unix_time.saturating_sub(time)).min(now.0);
-        let age = (age <= BILLED_BACK && !config.observe).then_some(age);
+        let age =
+            (age <= BILLED_BACK && !config.observe && !self.readopted.contains_key(&manifest.uid))
+                .then_some(age);
         let new = NewPod { full_queue: wanted.full_queue, force: true, age, ..spec.into() };
         actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
         Ok(())

@@ -34,8 +34,8 @@ pub(super) struct Books {
     held: Vec<(String, Slots)>,
     /// Those that kubelet may not show yet.
     recent: Vec<(Monotonic, Slots)>,
-    /// Since when each free slot has been off sale.
-    off_sale: BTreeMap<String, Monotonic>,
+    /// When each slot was last held or on sale, or a pod may have been on its way to it.
+    counted: BTreeMap<String, Monotonic>,
 }
 
 fn link(gate: &Path, target: &str) -> Result<()> {
@@ -45,9 +45,9 @@ fn link(gate: &Path, target: &str) -> Result<()> {
 
 impl Books {
     pub(super) fn new(config: &Config) -> Self {
-        let (held, recent, off_sale) = Default::default();
+        let (held, recent, counted) = Default::default();
         let gates = config.shim_dir().join("waiting-for-gpu-room");
-        Self { per_gpu: config.node.gpu_slots, gates, held, recent, off_sale }
+        Self { per_gpu: config.node.gpu_slots, gates, held, recent, counted }
     }
 
     pub(super) fn set_held(&mut self, held: Vec<(String, Slots)>) {
@@ -64,7 +64,7 @@ impl Books {
         self.gates.join(format!("{:08x}", crc32fast::hash(all.as_bytes())))
     }
 
-    fn waits(&self, ids: &Slots) -> bool {
+    pub(super) fn waits(&self, ids: &Slots) -> bool {
         let gate = self.gate(ids);
         gate.is_symlink() && !gate.exists()
     }
@@ -133,20 +133,21 @@ impl Books {
             self.per_gpu.saturating_sub(taken.get(gpu).copied().unwrap_or(0)).min(free)
         };
         let for_sale = on_sale(&Vec::from_iter(gpus.iter().map(room)), self.per_gpu);
-        let (mut devices, mut allocatable, mut off_sale) = (Vec::new(), 0, BTreeMap::new());
+        let (mut devices, mut allocatable) = (Vec::new(), 0);
+        self.counted.retain(|_, at| now - *at < SETTLING);
         for (&(gpu, works), mut left) in gpus.iter().zip(for_sale) {
             for id in ids(gpu) {
                 let is_held = held.contains(&id);
                 let counts = works && (is_held || left > 0);
                 left -= u32::from(counts && !is_held);
                 allocatable += u32::from(counts);
-                let is_awaited = asked as usize > held.len();
-                let since = self.off_sale.get(&id).copied().filter(|_| !is_awaited).unwrap_or(now);
-                off_sale.extend((!counts).then(|| (id.clone(), since)));
-                devices.push(device(id, counts || works && now - since < SETTLING));
+                let lingers = works && self.counted.contains_key(&id);
+                if counts || lingers && asked as usize > held.len() {
+                    self.counted.insert(id.clone(), now);
+                }
+                devices.push(device(id, counts || lingers));
             }
         }
-        self.off_sale = off_sale;
         (devices, allocatable)
     }
 }

@@ -1,6 +1,7 @@
 //! The drop-in mode: what a pod that was not written for Ration gets in place of its limits.
 
 mod namespace;
+mod seller;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 pub use self::namespace::{Hindrance, Labelled, MODE_LABEL};
+pub use self::seller::Seller;
 use crate::names::{KUSCALE_TOKEN_RESOURCE, NVIDIA_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE};
 use crate::quantity::quantity;
 use crate::requests::{Requests, cpu_request, is_sidecar, limit};
@@ -32,6 +34,8 @@ pub struct Rates {
 
 /// Arithmetic's last digit must not cost a token or a slot.
 const SLACK: f64 = 1e-6;
+/// More than any node has.
+const MOST_TOKENS: f64 = 1e9;
 
 impl Rates {
     /// The tokens and slots for this many of NVIDIA's GPUs. Parts of several would be put on fewer,
@@ -52,7 +56,7 @@ impl Rates {
     fn rewrite(&self, container: &mut Container, gpu_share: Option<f64>) {
         let gpus = limit(container.resources.as_ref(), NVIDIA_RESOURCE).zip(gpu_share);
         let [for_gpus, slots] = gpus.map_or([0.0; 2], |(gpus, share)| self.for_gpus(gpus, share));
-        let tokens = self.for_cpu(container) + for_gpus;
+        let tokens = (self.for_cpu(container) + for_gpus).min(MOST_TOKENS);
         let Some(resources) = container.resources.as_mut().filter(|_| tokens > 0.0) else { return };
         resources.limits.get_or_insert_default().remove("cpu");
         for list in [&mut resources.limits, &mut resources.requests] {

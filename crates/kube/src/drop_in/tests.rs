@@ -27,9 +27,12 @@ fn a_cpu_limit_becomes_its_price_and_a_request_twice_its_price() {
         converted(limited, None),
         json!({"limits": {TOKEN_RESOURCE: "29", "memory": "1Gi"}, "requests": {TOKEN_RESOURCE: "29", "cpu": "100m"}})
     );
-    for (kind, cpu, tokens) in
-        [("requests", "1.5", "300"), ("limits", "255m", "25"), ("limits", "1m", "1")]
-    {
+    for (kind, cpu, tokens) in [
+        ("requests", "1.5", "300"),
+        ("limits", "255m", "25"),
+        ("limits", "1m", "1"),
+        ("limits", "1e307", "1000000000"),
+    ] {
         assert_eq!(
             converted(json!({kind: {"cpu": cpu}}), None)["limits"],
             json!({TOKEN_RESOURCE: tokens})
@@ -127,5 +130,51 @@ fn rules_about_cpu_limits_and_nvidias_gpus_are_in_the_way() {
     assert_eq!(
         ["limits.cpu", "requests.nvidia.com/gpu", "requests.cpu"].map(quota),
         [Some(false), Some(true), None]
+    );
+}
+
+#[test]
+fn a_node_counts_only_if_the_pod_may_go_there_and_would_fit() {
+    let taints = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}, {"key": "dear", "effect": "PreferNoSchedule"}]);
+    let node = json!({"metadata": {"name": "n", "labels": {"pool": "a", "rank": "5"}}, "spec": {"taints": taints}, "status": {"capacity": {TOKEN_RESOURCE: "100"}}});
+    let seller = Seller::of(&object(node)).unwrap();
+    let holds = |key: &str, value: Value| {
+        let mut spec = pod(&[json!({"limits": {TOKEN_RESOURCE: "100"}})])["spec"].take();
+        spec["tolerations"] = json!([{"key": "gpu", "value": "yes"}]);
+        spec[key] = value;
+        seller.could_hold(&object(spec))
+    };
+    let needs = |list: &str, key: &str, operator: &str, value: &str| {
+        let terms = json!([{}, {list: [{"key": key, "operator": operator, "values": [value]}]}]);
+        holds(
+            "affinity",
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}),
+        )
+    };
+    assert!(
+        holds("nodeSelector", json!({"pool": "a"})) && !holds("nodeSelector", json!({"pool": "b"}))
+    );
+    assert!(
+        holds("tolerations", json!([{"operator": "Exists"}]))
+            && !holds("tolerations", json!([{"key": "gpu"}]))
+    );
+    assert!(!holds("tolerations", json!([{"operator": "Exists", "effect": "NoExecute"}])));
+    for limits in [json!({TOKEN_RESOURCE: "101"}), json!({SLOT_RESOURCE: "1"})] {
+        assert!(!holds("containers", json!([{"name": "c", "resources": {"limits": limits}}])));
+    }
+    let on_labels = [
+        ("pool", "In", "a"),
+        ("zone", "NotIn", "a"),
+        ("rank", "Gt", "4"),
+        ("rank", "Lt", "5"),
+        ("pool", "DoesNotExist", ""),
+    ];
+    assert_eq!(
+        on_labels.map(|(key, operator, value)| needs("matchExpressions", key, operator, value)),
+        [true, true, true, false, false]
+    );
+    assert_eq!(
+        ["n", "m"].map(|name| needs("matchFields", "metadata.name", "In", name)),
+        [true, false]
     );
 }

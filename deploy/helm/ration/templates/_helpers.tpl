@@ -132,3 +132,10 @@ tls_cert = "/var/run/secrets/metrics/tls.crt"
 tls_key = "/var/run/secrets/metrics/tls.key"
 {{- end }}
 {{- end }}
+
+{{/* Takes the chart's root and a list of tolerations, and adds that of the startup taint. */}}
+{{- define "ration.tolerations" -}}
+{{- $all := index . 1 | default list }}
+{{- with (index . 0).Values.agent.startupTaint }}{{ $all = append $all (dict "key" . "operator" "Exists") }}{{ end }}
+{{- toJson $all }}
+{{- end }}

@@ -43,7 +43,7 @@ spec:
       serviceAccountName: {{ $name }}
       imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
       nodeSelector: {{ toJson .where.nodeSelector }}
-      tolerations: {{ toJson .where.tolerations }}
+      tolerations: {{ include "ration.tolerations" (list $root .where.tolerations) }}
       containers:
         - name: {{ .name }}
           {{- include "ration.image" $root | nindent 10 }}

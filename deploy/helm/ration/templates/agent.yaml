@@ -57,8 +57,7 @@ spec:
       {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
-      {{- $startup := compact (list .Values.agent.startupTaint) }}
-      tolerations: {{ concat (.Values.agent.tolerations | default list) (ternary list (list (dict "key" (first $startup) "operator" "Exists")) (empty $startup)) | toJson }}
+      tolerations: {{ include "ration.tolerations" (list . .Values.agent.tolerations) }}
       affinity: {{ toJson .Values.agent.affinity }}
       containers:
         - name: agent

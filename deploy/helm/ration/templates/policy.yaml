@@ -81,7 +81,5 @@ validations:
 {{- if not .Values.observe.enabled }}
 {{- include "ration.policy" (list . "nodes" (include "ration.nodePolicy" .)) }}
 {{- include "ration.policy" (list . "slices" (include "ration.slicePolicy" .)) }}
-{{- end }}
-{{- if include "ration.sellsClaims" . }}
 {{- include "ration.policy" (list . "claims" (include "ration.claimPolicy" .)) }}
 {{- end }}

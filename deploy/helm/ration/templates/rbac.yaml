@@ -54,7 +54,7 @@ subjects:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 {{- if include "ration.converts" . }}
-- {apiGroups: [""], resources: [namespaces, limitranges, resourcequotas], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, nodes, limitranges, resourcequotas], verbs: [list, watch]}
 {{- end }}
 {{- if include "ration.decides" (list . "autoscaling") }}
 - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}

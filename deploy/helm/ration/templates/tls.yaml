@@ -24,16 +24,20 @@ they are there, it keeps them as they are and spares the hook. Each group has an
 
 {{- $missing := list }}
 {{- $names := list }}
-{{- range $group := $groups }}
+{{- /* One that is no longer used stays in the release too, or Helm 3 could not roll back to when it was. */}}
+{{- range $group := list "collector,agent" "scheduler" "webhook" }}
 {{- $found := dict }}
 {{- range splitList "," $group }}
-{{- $_ := set $found . (lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s-tls" $prefix .)).data }}
+{{- $secret := lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s-tls" $prefix .) }}
+{{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $secret) $.Release.Name }}
+{{- $_ := set $found . $secret.data }}
+{{- end }}
 {{- $names = append $names (printf "%s-%s-tls" $prefix .) }}
 {{- end }}
-{{- if lt (values $found | compact | len) (len $found) }}
-{{- $missing = append $missing $group }}
+{{- if lt (len $found) (splitList "," $group | len) }}
+{{- if has $group $groups }}{{ $missing = append $missing $group }}{{ end }}
 {{- else }}
-{{- with $found.collector }}{{ $ca = index . "ca.crt" | b64dec }}{{ end }}
+{{- with $found.collector }}{{ $ca = $ca | default (index . "ca.crt" | b64dec) }}{{ end }}
 {{- range $owner, $data := $found }}
 ---
 apiVersion: v1

@@ -37,12 +37,19 @@ pub fn restarts(cluster: &Cluster, pod: &str) -> u64 {
         .unwrap_or(0)
 }
 
+/// A claim that kubelet has failed to have prepared waits for its pod's next sync, which a change hastens.
+pub fn has_restarted(cluster: &Cluster, pod: &str, before: u64) -> bool {
+    cluster.kubectl(&format!("annotate pod {pod} --overwrite look={}", fastrand::u32(..)));
+    sleep(0.5);
+    restarts(cluster, pod) > before
+}
+
 /// Kills kubelet and every container, and waits until these pods are steered again.
 pub fn reboot(cluster: &Cluster, pods: &[&str]) {
     let before = Vec::from_iter(pods.iter().map(|pod| restarts(cluster, pod)));
     cluster.script("reboot").succeeds();
     for (pod, before) in pods.iter().zip(before) {
-        wait_for(120.0, "it runs again", || restarts(cluster, pod) > before);
+        wait_for(120.0, "it runs again", || has_restarted(cluster, pod, before));
         wait_for(120.0, "it is steered again", || {
             is_ready(cluster) && cluster.cgroup(pod).limit().is_finite()
         });

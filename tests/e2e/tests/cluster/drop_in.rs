@@ -126,7 +126,16 @@ pub fn steering_a_namespace_converts_new_pods_until_the_label_goes(cluster: &Clu
             && cluster.events(&name, "CpuLeftAlone").is_empty()
     );
 
-    assert!(admitted(cluster, json!({"cpu": "64"})).1.contains("no node sells 6400 tokens"));
+    assert!(admitted(cluster, json!({"cpu": "64"})).1.contains("sells 6400 tokens"));
+    let flood = cluster.dir.path().join("flood.json");
+    fs::write(&flood, json!({"request": {"uid": "u", "namespace": "default", "object": {"spec": {"containers": vec![json!({}); 20_000]}}}}).to_string()).unwrap();
+    let service = cluster.get("-n ration service ration-webhook")["spec"]["clusterIP"].take();
+    let mut curl = cluster.script(&format!(
+        "exec curl -sk -d @{} https://{}/convert",
+        flood.display(),
+        service.as_str().unwrap()
+    ));
+    assert!(curl.succeeds().contains("more than 10000 objects"));
     let range = json!({"limits": [{"type": "Container", "max": {"cpu": "2"}}]});
     for (kind, spec) in
         [("LimitRange", range), ("ResourceQuota", json!({"hard": {"limits.cpu": "4"}}))]

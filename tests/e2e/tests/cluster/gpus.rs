@@ -104,6 +104,12 @@ pub fn a_pod_that_no_gpu_can_hold_is_not_scheduled_until_one_can(cluster: &Clust
     cluster.run(&cluster.pod("left", shell(IDLE, with_slots(10, 5))));
     cluster.run(&cluster.pod("right", shell(IDLE, json!({"ration.dev/gpu-slot": 5}))));
     cluster.wait_for_event("right", "NoTokens", "ration.dev/token");
+    wait_for(30.0, "kubelet has taken them off sale too", || {
+        let file = cluster
+            .script("exec cat /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+            .succeeds();
+        serde_json::from_str::<Value>(&file).unwrap()["Data"]["RegisteredDevices"]["ration.dev/gpu-slot"].as_array().unwrap().len() == 13
+    });
     cluster.wait_for_allocatable("800", "13");
     cluster.apply(&cluster.deployment("wide", 1, shell(IDLE, with_slots(10, 4)))).succeeds();
     let verdict = || {
@@ -116,6 +122,23 @@ pub fn a_pod_that_no_gpu_can_hold_is_not_scheduled_until_one_can(cluster: &Clust
     assert_eq!(cluster.phases("wide"), ["Pending"]);
     cluster.kubectl("delete pod left");
     wait_for(60.0, "it starts", || cluster.phases("wide") == ["Running"]);
+}
+
+pub fn an_init_container_goes_where_the_rest_of_its_pod_fits(cluster: &Cluster) {
+    cluster.wait_for_allocatable("800", "16");
+    cluster.run(&cluster.pod("small", shell(IDLE, with_slots(10, 2))));
+    let (mut pod, mut init) = (
+        cluster.pod("whole", cluster.load("info", with_slots(10, 8))),
+        shell("true", with_slots(10, 2)),
+    );
+    init["name"] = json!("init");
+    pod["spec"]["initContainers"] = json!([init]);
+    cluster.run(&pod);
+    let report = cluster.report("whole");
+    assert!(
+        report["device_count"] == 1 && report["devices"][0]["memory_total"].as_u64() >= Some(CARD),
+        "{report}"
+    );
 }
 
 /// The pods name their node, as if the scheduler had bound them all before the first was admitted.

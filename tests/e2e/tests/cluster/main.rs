@@ -54,6 +54,7 @@ const PATIENT: &[Check] = checks![
     placement::the_scheduler_consults_the_extender_and_does_without_it,
     gpus::a_pod_that_no_gpu_can_hold_is_not_scheduled_until_one_can,
     gpus::a_pod_that_arrives_with_scattered_slots_waits_and_gets_one_gpu,
+    gpus::an_init_container_goes_where_the_rest_of_its_pod_fits,
     gpus::no_gpu_is_sold_twice_or_when_it_is_broken,
     lifecycle::a_reservation_is_taken_off_the_node_and_survives_restarts,
     lifecycle::the_guard_rests_pods_while_the_agent_is_frozen_or_dead,

@@ -6,7 +6,7 @@ use std::process::Command;
 use ration_e2e::*;
 use serde_json::{Value, json};
 
-use crate::capacity::{restarts, service};
+use crate::capacity::{has_restarted, restarts, service};
 use crate::claims::{gpu_job, seen_in, wait_for_slices};
 use crate::cluster::*;
 
@@ -83,7 +83,7 @@ impl<'a> SecondNode<'a> {
         for (pod, before) in pods.iter().zip(before) {
             wait_for(PATIENCE, &format!("{pod} runs again"), || {
                 sleep(1.0);
-                restarts(self.0, pod) > before
+                has_restarted(self.0, pod, before)
             });
             self.wait_until_steered(pod);
         }
@@ -98,7 +98,7 @@ impl Drop for SecondNode<'_> {
             println!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(8000))..]);
             self.0.describe();
         }
-        self.run("echo o >/proc/sysrq-trigger");
+        let _ = self.script("down").output();
         for command in
             ["delete node vm-node", "delete pods -A --force --field-selector spec.nodeName=vm-node"]
         {

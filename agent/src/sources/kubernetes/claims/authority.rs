@@ -75,6 +75,6 @@ mod tests {
         let mut block = sent;
         overwrite(&mut block).unwrap();
         assert_eq!(&block, b"\x83\x86\x45\x02\x41\x01\x41\x03aaa\x5f\x01q");
-        assert!((0..11).all(|length| overwrite(&mut sent.clone()[..length]).is_none()));
+        assert!((0..11).all(|length| overwrite(&mut sent.to_vec()[..length]).is_none()));
     }
 }

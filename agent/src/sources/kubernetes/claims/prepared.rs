@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use kube::ResourceExt;
 use ration_kube::{DRA_DRIVER, ResourceClaim, quantity};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,9 +14,12 @@ use crate::config::Config;
 use crate::host::gpu::{install_file, make_public_dir};
 use crate::model::{Device, ErrorKind, Grant, Result};
 use crate::sources::kubernetes::inject::CONTAINERS;
+use crate::sources::kubernetes::manifest::Manifests;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Claim {
+    /// `namespace/name`.
+    name: String,
     pub(super) pod_uid: String,
     /// Bytes, by GPU.
     pub(super) memory: BTreeMap<String, u64>,
@@ -62,7 +66,8 @@ impl Claim {
             let sum = memory.entry(gpu.uuid.clone()).or_default();
             *sum = sum.saturating_add(asked.map_or(memory_bytes(gpu), |bytes| bytes as u64));
         }
-        Ok(Self { pod_uid: user["uid"].as_str().unwrap_or_default().to_owned(), memory })
+        let name = format!("{}/{}", claim.namespace().unwrap_or_default(), claim.name_any());
+        Ok(Self { name, pod_uid: user["uid"].as_str().unwrap_or_default().to_owned(), memory })
     }
 }
 
@@ -115,6 +120,19 @@ impl Prepared {
         let _ = fs::remove_file(self.file(uid));
     }
 
+    /// Kubelet does not ask again for a claim that is still prepared for a pod that was deleted by force.
+    pub(in super::super) fn hand_over(&mut self, pods: &Manifests) {
+        let heir = |(uid, claim): (&String, &Claim)| {
+            let heir =
+                pods.values().find(|pod| !pod.finished && pod.claims.contains(&claim.name))?;
+            Some((uid.clone(), Claim { pod_uid: heir.uid.clone(), ..claim.clone() }))
+        };
+        let orphans = self.claims.iter().filter(|(_, claim)| !pods.contains_key(&claim.pod_uid));
+        for (uid, claim) in Vec::from_iter(orphans.filter_map(heir)) {
+            let _ = self.add(&uid, claim);
+        }
+    }
+
     pub(crate) fn of_pod(&self, pod_uid: &str) -> Option<Claimed> {
         let mut claimed = Claimed::default();
         for (uid, claim) in self.claims.iter().filter(|(_, claim)| claim.pod_uid == pod_uid) {
@@ -134,6 +152,7 @@ mod tests {
 
     use super::*;
     use crate::engine::tests::world::gpu;
+    use crate::sources::kubernetes::manifest::Manifest;
 
     fn claim(memory: Value, users: usize) -> Result<Claim> {
         let own = json!({"driver": DRA_DRIVER, "device": device_name(&gpu()), "consumedCapacity": {"memory": memory}});
@@ -157,8 +176,13 @@ mod tests {
         assert_eq!(grant(), Some((0.25, Some(2 << 30))));
         prepared.add("a", claim(Value::Null, 1).unwrap()).unwrap();
         assert_eq!(grant(), Some((1.0, None)));
+        let heir = Manifest { uid: "q".into(), claims: vec!["/".into()], ..Manifest::default() };
+        prepared.hand_over(&[("p".into(), Manifest::default()), ("q".into(), heir.clone())].into());
+        assert!(prepared.of_pod("q").is_none());
+        prepared.hand_over(&[("q".into(), heir)].into());
+        assert!(prepared.of_pod("q").is_some() && grant().is_none());
         ["a", "b"].into_iter().for_each(|uid| prepared.remove(uid));
-        assert_eq!(grant(), None);
+        assert!(Prepared::load(&config).is_empty());
     }
 
     #[test]

@@ -14,12 +14,13 @@ struct Cluster {
     manifests: Manifests,
     reconciler: Reconciler,
     slots: BTreeSet<String>,
+    waits: bool,
     /// The reasons of the Events so far.
     reasons: BTreeSet<&'static str>,
 }
 
 /// Each pod's cgroup is named after its UID.
-struct Host<'a>(&'a World, &'a BTreeSet<String>);
+struct Host<'a>(&'a World, &'a BTreeSet<String>, bool);
 
 impl Lookup for Host<'_> {
     fn cgroup(&mut self, uid: &str) -> Result<Cgroup> {
@@ -32,7 +33,11 @@ impl Lookup for Host<'_> {
 
     fn holding(&mut self, _: &Manifest, _: bool) -> Result<Holding> {
         let granted = Granted { slots: self.1.clone(), ..Granted::default() };
-        Ok(Holding { containers: [("main".to_owned(), granted)].into(), exclusive_cpus: false })
+        Ok(Holding {
+            containers: [("main".to_owned(), granted)].into(),
+            exclusive_cpus: false,
+            waits: self.2,
+        })
     }
 
     fn claimed(&self, _: &str) -> Option<Claimed> {
@@ -52,9 +57,15 @@ impl Lookup for Host<'_> {
 impl Cluster {
     /// With the pod `ns/web`, whose UID is `a`. The first pass has yet to be made.
     fn new(settings: &str) -> Self {
-        let (manifests, reconciler, slots, reasons) = Default::default();
-        let mut cluster =
-            Self { world: World::new(settings, &["a"]), manifests, reconciler, slots, reasons };
+        let (manifests, reconciler, slots, waits, reasons) = Default::default();
+        let mut cluster = Self {
+            world: World::new(settings, &["a"]),
+            manifests,
+            reconciler,
+            slots,
+            waits,
+            reasons,
+        };
         cluster.create("a");
         cluster
     }
@@ -96,7 +107,9 @@ impl Cluster {
                 node: &node,
                 manifests: &self.manifests,
             };
-            for action in self.reconciler.pass(seen, &mut Host(&self.world, &self.slots)) {
+            for action in
+                self.reconciler.pass(seen, &mut Host(&self.world, &self.slots, self.waits))
+            {
                 let warning = match action {
                     Action::Tell(notice) => {
                         self.world.tell(notice);
@@ -148,12 +161,27 @@ fn a_pod_is_billed_from_its_start_unless_that_is_long_ago() {
 #[test]
 fn a_pod_with_claims_waits_for_them_until_it_runs() {
     let mut cluster = Cluster::new("kubernetes.dra = true");
-    cluster.manifest().has_claims = true;
-    cluster.run(30);
+    cluster.manifest().claims = vec!["ns/nic".into()];
+    cluster.run(10);
     assert!(cluster.world.pod("ns/web").is_none() && cluster.reasons.is_empty());
-    cluster.manifest().progress.any_runs = true;
+    cluster.world.group("a").demand[0] = Percent(1.0);
     cluster.run(1);
     assert!(cluster.pod().spec.gpu.is_none());
+}
+
+#[test]
+fn a_pod_that_waits_for_room_has_its_cpu_steered_and_gets_its_gpu_later() {
+    let mut cluster = Cluster::new("");
+    (cluster.world.gpus, cluster.slots, cluster.waits) =
+        (vec![gpu()], [slots::id(GPU, 0)].into(), true);
+    cluster.manifest().slots = 1.0;
+    cluster.run(4);
+    assert!(cluster.pod().spec.gpu.is_none() && cluster.world.limit("a").is_finite());
+    cluster.waits = false;
+    cluster.run(2);
+    let adopted = cluster.pod().id;
+    cluster.run(4);
+    assert!(cluster.pod().spec.shim().is_some() && cluster.pod().id == adopted);
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn scattered_slots_leave_the_scheduler_at_once_and_kubelet_when_no_pod_is_on_its
     assert_eq!(node.offer(true, 0), [16, 16]);
     node.hold(&[("left", &ids(&[("a", 0..5)])), ("right", &ids(&[("b", 0..5)]))]);
     assert_eq!([12, 12, 12, 10, 10].map(|asked| node.offer(true, asked)[0]), [16, 16, 16, 16, 13]);
-    assert_eq!(node.offer(true, 10), [13, 13]);
+    assert_eq!(node.offer(true, 12), [13, 13], "what kubelet has lost does not come back");
     assert_eq!(node.offer(false, 10), [13, 10]);
     node.hold(&[("right", &ids(&[("b", 0..5)]))]);
     assert_eq!(node.offer(true, 5), [16, 16]);
