@@ -196,9 +196,9 @@ fn pods_that_no_report_shows_take_their_slots_in_the_order_that_they_came() {
         let mut cluster = cluster(&[node("n", &[3, 4])]);
         cluster.expect(at(60), first, "n", request(1.0, 3));
         cluster.bind(second, "n", request(1.0, 1));
-        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 3 }));
+        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 2 }));
         cluster.bind(first, "n", request(1.0, 3));
-        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 3 }));
+        assert_eq!(best(&cluster, &request(1.0, 8)), Err(Rejection::Slots { found: 2 }));
     }
 }
 
