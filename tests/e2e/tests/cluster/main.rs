@@ -130,7 +130,7 @@ fn the_chart_works_on_cgroup_v2_under_systemd() {
 }
 
 #[test]
-#[ignore = "takes half an hour: run `cargo xtask fleet`"]
+#[ignore = "takes 20 minutes: run `cargo xtask fleet`"]
 fn the_long_run() {
     if can_run() {
         on_fresh_clusters(&wanted()[3]);

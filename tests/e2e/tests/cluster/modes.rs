@@ -107,4 +107,8 @@ pub fn kuscale_manifests_get_the_first_gpu(cluster: &Cluster) {
 
     cluster.install("--set observe.enabled=true");
     assert!(cluster.cgroup("old").limit().is_infinite(), "going over to observing frees the pods");
+    for is_free in [false, true] {
+        cluster.helm("rollback ration").succeeds();
+        wait_for(60.0, "a rollback", || cluster.cgroup("old").limit().is_infinite() == is_free);
+    }
 }
