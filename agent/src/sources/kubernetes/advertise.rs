@@ -108,44 +108,29 @@ impl Advertiser {
             }
         }
         self.look_up(shared, manifests, list);
-        let asked = |of: fn(&Manifest) -> f64| {
-            manifests
-                .map(|all| offer::whole(all.values().filter(|pod| !pod.finished).map(of).sum()))
-        };
         let market = Market {
             is_for_kuscale: settings.kuscale_manifests,
             is_leaving: manifests.is_some_and(uninstall::is_asked),
             has_plugin: self.has_token_plugin,
             has_holders: !self.held.is_empty(),
-            asked: asked(|pod| pod.tokens),
-            admitted: asked(|pod| pod.admitted.map_or(0.0, |_| pod.tokens)).unwrap_or(0),
+            asked: manifests.map(|_| sum(manifests, |pod| pod.tokens)),
+            admitted: sum(manifests, |pod| pod.admitted.map_or(0.0, |_| pod.tokens)),
             published: offer::whole(shared.node().and_then(|it| it.tokens[0]).unwrap_or(0.0)),
         };
         let (capacity, devices) = market.sale(offer::tokens_for_sale(node));
-
-        // A node sells slots or claims, and goes over only when none of the other is held or on sale.
-        let routes = self.routes(shared, node);
-        let works =
-            |gpu: &Device| gpu.healthy && routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
-        let asked_slots = asked(|pod| pod.slots);
-        let has_claims = !shared.prepared.lock().is_empty() || shared.has_slice(Slice::is_own);
-        let has_slots = asked(|pod| pod.admitted.map_or(0.0, |_| pod.slots)) > Some(0)
-            || shared.node().and_then(|it| it.allocatable_slots) > Some(0.0);
-        let sells_slots = !settings.dra && !has_claims;
-        let sells_claims = settings.dra && !has_slots && !market.is_leaving;
-        let cut = node.offered.iter().filter(|_| {
-            settings.sells_slots() && (sells_slots || has_slots || asked_slots.is_none())
-        });
-        let cut = Vec::from_iter(cut.map(|gpu| (gpu.uuid.as_str(), works(gpu))));
-        let (slots, allocatable_slots) =
-            shared.books.lock().offer(now(), &cut, sells_slots, asked_slots.unwrap_or(0));
-        let claimable = node.offered.iter().filter(|gpu| sells_claims && works(gpu));
+        let mut offer = Offer {
+            capacity,
+            token_ids: devices.map(|count| offer::token_ids(count, &self.held)),
+            gpus: node.offered.clone(),
+            routes: self.routes(shared, node),
+            ..Offer::default()
+        };
+        let going_over = add_gpus(&mut offer, shared, manifests, market.is_leaving);
 
         let notes = [
             (devices.is_some() && !settings.kuscale_manifests, AWAITS_DRAIN),
             (capacity == Capacity::Closed, CROSSING),
-            (settings.dra && has_slots, HAS_SLOTS),
-            (!settings.dra && has_claims, HAS_CLAIMS),
+            (going_over, if settings.dra { HAS_SLOTS } else { HAS_CLAIMS }),
             (node.gpus.is_empty() && self.specs.has_management(), NO_NVML),
             (node.offered.is_empty() && node.gpus.iter().any(|gpu| !gpu.mig), SOLD_ELSEWHERE),
             (shared.has_slice(|slice| slice.is_own() && !slice.is_shared), NO_SHARING),
@@ -153,18 +138,45 @@ impl Advertiser {
         let notes =
             notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
         shared.handle.tell(Notice::Notes(notes.collect()));
-        let offer = Offer {
-            capacity,
-            token_ids: devices.map(|count| offer::token_ids(count, &self.held)),
-            gpus: node.offered.clone(),
-            slots,
-            allocatable_slots,
-            claimable: manifests.map(|_| claimable.cloned().collect()),
-            routes,
-        };
         if shared.offer.borrow().as_deref() != Some(&offer) {
             shared.offer.send_replace(Some(Arc::new(offer)));
         }
         Ok(())
     }
+}
+
+/// Over the unfinished pods.
+fn sum(manifests: Option<&Manifests>, amount: fn(&Manifest) -> f64) -> u32 {
+    let pods = manifests.into_iter().flat_map(Manifests::values);
+    offer::whole(pods.filter(|pod| !pod.finished).map(amount).sum())
+}
+
+/// Offers the GPUs as slots or for claims, but not while any of the other kind is held or on sale.
+/// Returns whether that is so.
+fn add_gpus(
+    offer: &mut Offer,
+    shared: &Shared,
+    manifests: Option<&Manifests>,
+    is_leaving: bool,
+) -> bool {
+    let settings = &shared.settings;
+    let is_here = |uid: &str| manifests.is_none_or(|all| all.contains_key(uid));
+    let has_claims = shared.prepared.lock().pods().any(is_here) || shared.has_slice(Slice::is_own);
+    let has_slots = sum(manifests, |pod| pod.admitted.map_or(0.0, |_| pod.slots)) > 0
+        || shared.node().and_then(|it| it.allocatable_slots) > Some(0.0);
+    let works =
+        |gpu: &Device| gpu.healthy && offer.routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
+
+    let sells_claims = settings.dra && !has_slots && !is_leaving;
+    let claimable = offer.gpus.iter().filter(|gpu| sells_claims && works(gpu));
+    offer.claimable = manifests.map(|_| claimable.cloned().collect());
+
+    let sells_slots = !settings.dra && !has_claims;
+    if settings.sells_slots() && (sells_slots || has_slots || manifests.is_none()) {
+        let gpus = Vec::from_iter(offer.gpus.iter().map(|gpu| (gpu.uuid.as_str(), works(gpu))));
+        let asked = sum(manifests, |pod| pod.slots);
+        (offer.slots, offer.allocatable_slots) =
+            shared.books.lock().offer(now(), &gpus, sells_slots, asked);
+    }
+    if settings.dra { has_slots } else { has_claims }
 }

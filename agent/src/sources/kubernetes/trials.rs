@@ -106,9 +106,12 @@ impl Trials {
                 .map(|(key, it)| (key.clone(), std::mem::take(&mut it.0.pods))),
         );
         let mut before = std::mem::take(&mut self.pods);
-        for pod in
-            seen.manifests.values().filter(|pod| !pod.finished && pod.tokens + pod.slots <= 0.0)
-        {
+        let mut pods = Vec::from_iter(
+            seen.manifests.values().filter(|pod| !pod.finished && pod.tokens + pod.slots <= 0.0),
+        );
+        // During a rollout, the newest says what the workload would be given.
+        pods.sort_by_key(|pod| pod.admitted);
+        for pod in pods {
             let (namespace, name) = pod.name.split_once('/').unwrap_or_default();
             let Some(labelled) = labelled(namespace) else { continue };
             let Some((onlooker, mut watched)) = before.remove(&pod.uid) else {

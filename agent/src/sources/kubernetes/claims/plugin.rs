@@ -171,7 +171,7 @@ impl Registration for Driver {
 pub(in super::super) fn serve(shared: &Arc<Shared>, client: Client) -> Result<()> {
     let path = shared.settings.registry_dir().join(format!("{DRA_DRIVER}-reg.sock"));
     let _ = fs::remove_file(&path);
-    if shared.settings.dra || !shared.prepared.lock().is_empty() {
+    if shared.settings.dra || shared.prepared.lock().pods().next().is_some() {
         let listener = UnixListener::bind(&path).on("listen on", &path)?;
         let waiting = format!(
             "kubelet has not found {DRA_DRIVER} in {}",

@@ -95,8 +95,9 @@ impl Prepared {
         Self { shim_dir: config.shim_dir(), claims: files.filter_map(read).collect() }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.claims.is_empty()
+    /// The UID of each claim's pod.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &str> {
+        self.claims.values().map(|claim| claim.pod_uid.as_str())
     }
 
     fn file(&self, uid: &str) -> PathBuf {
@@ -182,7 +183,7 @@ mod tests {
         prepared.hand_over(&[("q".into(), heir)].into());
         assert!(prepared.of_pod("q").is_some() && grant().is_none());
         ["a", "b"].into_iter().for_each(|uid| prepared.remove(uid));
-        assert!(Prepared::load(&config).is_empty());
+        assert_eq!(Prepared::load(&config).pods().count(), 0);
     }
 
     #[test]

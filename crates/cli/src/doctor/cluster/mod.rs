@@ -4,7 +4,7 @@ mod judge;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use kube::Client;
 use ration_kube::drop_in::MODE_LABEL;
 use ration_kube::{DRA_DRIVER, NVIDIA_DRIVER};
@@ -120,7 +120,9 @@ fn reports(server: &Server) -> Vec<Finding> {
 pub fn check(server: &Server) -> Result<Vec<Finding>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (facts, gaps) = runtime.block_on(async {
-        let config = server.kubernetes.config().await.context("cannot find a cluster")?;
+        let config = server.kubernetes.config().await;
+        let config = config
+            .map_err(|error| anyhow!("there is no kubeconfig to use: {}", error.root_cause()))?;
         let mut reader =
             Reader { client: Client::try_from(config).map_err(plainly)?, gaps: Vec::new() };
         anyhow::Ok((reader.facts(&server.kubernetes.ration_namespace).await?, reader.gaps))
