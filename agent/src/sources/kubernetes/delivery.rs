@@ -135,7 +135,8 @@ pub(super) fn deliver(
             host_path: settings.driver_dir.display().to_string(),
             read_only: true,
         }),
-        Injection::Cdi => {}
+        // This keeps NVIDIA's runtime from adding the GPUs that an image asks for.
+        Injection::Cdi => _ = response.envs.insert(VISIBLE_DEVICES.to_owned(), "void".to_owned()),
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use ration_kube::drop_in::{CONVERTED_ANNOTATION, Rates};
 use ration_kube::{ANNOTATION_PREFIX, Requests, TOKEN_RESOURCE, reference, workload};
@@ -41,6 +42,8 @@ pub(super) struct Manifest {
     pub(super) left_alone: Option<&'static str>,
     /// When kubelet admitted it, as a Unix time in whole seconds.
     pub(super) admitted: Option<Duration>,
+    /// The same, or else when it came to the node: it may run before the watch shows that.
+    pub(super) arrived: Option<Duration>,
     pub(super) finished: bool,
     pub(super) progress: Progress,
     pub(super) labels: BTreeMap<String, String>,
@@ -100,9 +103,12 @@ impl Manifest {
             Some((key.to_owned(), value.clone()))
         };
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        let start = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
-        let admitted =
-            start.map(|time| Duration::from_secs(time.0.as_second().try_into().unwrap_or(0)));
+        let unix = |time: &Time| Duration::from_secs(time.0.as_second().try_into().unwrap_or(0));
+        let admitted = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(unix);
+        let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let bound = conditions
+            .find(|it| it.type_ == "PodScheduled")
+            .and_then(|it| it.last_transition_time.as_ref());
         let converted =
             rates.convert(pod, Some(1.0)).map(|spec| Requests::of(&spec, &[TOKEN_RESOURCE]));
         let for_gpus = rates.for_gpus(requests.nvidia_gpus, 1.0)[0];
@@ -129,6 +135,7 @@ impl Manifest {
                 .map_or(0.0, |requests| (requests.tokens - for_gpus).max(1.0)),
             left_alone: converted.err(),
             admitted,
+            arrived: admitted.or(bound.or(pod.metadata.creation_timestamp.as_ref()).map(unix)),
             finished: matches!(phase, Some("Succeeded" | "Failed")),
             progress: pod.status.as_ref().map(Progress::of).unwrap_or_default(),
             labels: few_labels(pod),
@@ -152,6 +159,26 @@ mod tests {
             &crate::config::Config::default().drop_in_rates(),
         )
         .unwrap()
+    }
+
+    #[test]
+    fn a_pod_that_is_not_seen_admitted_has_been_here_since_it_was_bound() {
+        let arrived = |status: Value| {
+            let metadata =
+                json!({"namespace": "ns", "uid": "u", "creationTimestamp": "1970-01-01T00:00:01Z"});
+            let pod = json!({"metadata": metadata, "spec": {"containers": []}, "status": status});
+            let rates = crate::config::Config::default().drop_in_rates();
+            Manifest::of(&serde_json::from_value(pod).unwrap(), "t", &rates)?
+                .arrived
+                .map(|it| it.as_secs())
+        };
+        let bound = json!([{"type": "PodScheduled", "status": "True", "lastTransitionTime": "1970-01-01T00:00:02Z"}]);
+        let all = [
+            json!({}),
+            json!({"conditions": bound}),
+            json!({"conditions": bound, "startTime": "1970-01-01T00:00:03Z"}),
+        ];
+        assert_eq!(all.map(arrived), [Some(1), Some(2), Some(3)]);
     }
 
     #[test]

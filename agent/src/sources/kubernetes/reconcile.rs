@@ -290,14 +290,10 @@ impl Reconciler {
             gpu,
             ..Spec::new(&manifest.name, wanted.terms, cgroup, Origin::Kubernetes(wanted.pod))
         };
-        let awaited =
-            self.wanted_since.get(&manifest.uid).map_or(Duration::ZERO, |since| now - *since);
         // A reboot gives it a new cgroup.
-        let age =
-            manifest.admitted.map_or(awaited, |time| unix_time.saturating_sub(time)).min(now.0);
-        let age =
-            (age <= BILLED_BACK && !config.observe && !self.readopted.contains_key(&manifest.uid))
-                .then_some(age);
+        let age = manifest.arrived.map(|time| unix_time.saturating_sub(time).min(now.0));
+        let is_billed = !config.observe && !self.readopted.contains_key(&manifest.uid);
+        let age = age.filter(|age| is_billed && *age <= BILLED_BACK);
         let new = NewPod { full_queue: wanted.full_queue, force: true, age, ..spec.into() };
         actions.push(Action::Ask(Some(manifest), Command::Add(new.into())));
         Ok(())

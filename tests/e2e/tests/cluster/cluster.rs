@@ -257,6 +257,7 @@ impl Cluster {
     pub fn describe(&self) {
         for command in [
             "get pods -A",
+            "logs -l !none --tail 5 --prefix",
             "get events --field-selector type=Warning",
             "-n ration logs daemonset/ration-agent --tail 25",
         ] {

@@ -200,7 +200,10 @@ pub fn an_upgrade_rests_pods_and_an_uninstall_frees_them(cluster: &Cluster) {
         });
     });
     // Slots that are held keep their size.
-    cluster.wait_for_allocatable("900", "16");
+    wait_for(40.0, "900 tokens and 16 slots", || {
+        let all = &cluster.get("node test-node")["status"]["capacity"];
+        all["ration.dev/token"] == "900" && all["ration.dev/gpu-slot"] == "16"
+    });
     wait_for(10.0, "steering again", || cgroup.has_saved(45.0));
 
     assert!(is_held());

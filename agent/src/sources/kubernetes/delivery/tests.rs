@@ -121,7 +121,7 @@ fn a_gpu_that_no_specification_has_is_refused_with_the_cause_unless_the_variable
     ]);
     assert_eq!(
         node.answer(Injection::Cdi, &["GPU-a"]).unwrap(),
-        named(None, &["nvidia.com/gpu=GPU-a"])
+        named(Some("void"), &["nvidia.com/gpu=GPU-a"])
     );
     assert_eq!(
         node.answer(Injection::Env, &["GPU-a", "GPU-b"]).unwrap(),

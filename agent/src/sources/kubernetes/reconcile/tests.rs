@@ -149,7 +149,7 @@ fn a_pod_is_billed_from_its_start_unless_that_is_long_ago() {
     for (age, used, queue) in [(4, 300.0, -100.0), (1000, 0.0, 0.0)] {
         let mut cluster = Cluster::new("");
         cluster.world.run(1000.0);
-        cluster.manifest().admitted =
+        cluster.manifest().arrived =
             Some(cluster.world.now.0 + Duration::from_millis(500) - Duration::from_secs(age));
         cluster.world.group("a").used[0] = Duration::from_secs(3);
         cluster.run(1);
