@@ -69,7 +69,9 @@ impl Gpu {
         let halvings = (now.saturating_sub(self.drain.1) / HALF_LIFE).min(63);
         let quiet_from = self.busy.0 + (self.drain.0 >> halvings).max(LEAST_QUIET);
         let was_lent = std::mem::replace(&mut self.is_lent, !is_busy && now >= quiet_from);
-        let was_careful = self.payers_since.is_some_and(|since| now >= since + Depth::Deep.nanos());
+        // A long queue drains in turns with every other pod's work.
+        let longest = Depth::Deep.nanos() * bids.all().count() as u64;
+        let was_careful = self.payers_since.is_some_and(|since| now >= since + longest);
         if was_lent && !self.is_lent && working && was_careful {
             self.recalled_at = Some(now);
         }
@@ -168,12 +170,12 @@ mod tests {
 
     #[test]
     fn a_slow_return_calls_for_a_long_quiet_but_not_for_ever() {
-        assert_eq!([550, 1550, 9000].map(|ms| quiet(slow_return(500), ms)), [40, 20, 2]);
+        assert_eq!([950, 1950, 9000].map(|ms| quiet(slow_return(900), ms)), [40, 20, 2]);
     }
 
     #[test]
     fn what_was_queued_before_any_payer_came_does_not_count() {
-        assert_eq!(quiet(slow_return(101), 150), 2);
+        assert_eq!([101, 800].map(|ms| quiet(slow_return(ms), ms + 50)), [2, 2]);
     }
 
     #[test]
