@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use super::allocations::{self, Checkpoint, Holding};
@@ -168,8 +169,11 @@ fn add_gpus(
         |gpu: &Device| gpu.healthy && offer.routes.get(&gpu.uuid).is_some_and(|it| it.is_ok());
 
     let sells_claims = settings.dra && !has_slots && !is_leaving;
-    let claimable = offer.gpus.iter().filter(|gpu| sells_claims && works(gpu));
-    offer.claimable = manifests.map(|_| claimable.cloned().collect());
+    let claimable =
+        Vec::from_iter(offer.gpus.iter().filter(|gpu| sells_claims && works(gpu)).cloned());
+    // A pod that comes before kubelet knows the driver is not tried again for up to 90 s.
+    let is_early = !claimable.is_empty() && !shared.driver_is_registered.load(Ordering::SeqCst);
+    offer.claimable = (manifests.is_some() && !is_early).then_some(claimable);
 
     let sells_slots = !settings.dra && !has_claims;
     if settings.sells_slots() && (sells_slots || has_slots || manifests.is_none()) {

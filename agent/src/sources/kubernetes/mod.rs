@@ -68,6 +68,8 @@ struct Shared {
     prepared: Mutex<Prepared>,
     /// Whether kubelet is following the list of slots.
     slots_are_registered: AtomicBool,
+    /// Whether kubelet has accepted the DRA driver.
+    driver_is_registered: AtomicBool,
     /// None until it is known what to offer.
     offer: tokio::sync::watch::Sender<Option<Arc<Offer>>>,
     /// Has the reconciler look at things now.
@@ -130,6 +132,7 @@ pub(crate) async fn run(handle: Handle) -> Result<()> {
         books: Mutex::new(Books::new(&config)),
         prepared: Mutex::new(Prepared::load(&config)),
         slots_are_registered: AtomicBool::new(false),
+        driver_is_registered: AtomicBool::new(false),
         offer: Default::default(),
         wake,
         handle,

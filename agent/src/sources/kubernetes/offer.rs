@@ -26,7 +26,7 @@ pub(super) struct Offer {
     /// The slots as kubelet is to see them, and how many of them the scheduler may count on.
     pub(super) slots: Vec<Device>,
     pub(super) allocatable_slots: u32,
-    /// The GPUs whose memory may be claimed, once that is known.
+    /// The GPUs whose memory may be claimed, once that is known and kubelet can have claims prepared.
     pub(super) claimable: Option<Vec<model::Device>>,
 }
 

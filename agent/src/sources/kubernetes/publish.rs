@@ -41,10 +41,11 @@ pub(super) fn difference(node: &NodeObject, offer: &Offer, has_the_slots: bool) 
 }
 
 /// Whether a pod that needs Ration would find all that it is going to find here.
-fn is_open(shared: &Shared, offer: &Offer, node: &NodeObject) -> bool {
+fn is_open(offer: &Offer, node: &NodeObject, is_for_kuscale: bool) -> bool {
     let has_slots = node.allocatable_slots == Some(offer.allocatable_slots.into());
     (has_slots || offer.slots.is_empty())
-        && (node.tokens[1] > Some(0.0) || shared.settings.kuscale_manifests)
+        && offer.claimable.is_some()
+        && (node.tokens[1] > Some(0.0) || is_for_kuscale)
 }
 
 async fn publish(shared: &Shared, nodes: &Api<Node>) -> kube::Result<()> {
@@ -56,7 +57,8 @@ async fn publish(shared: &Shared, nodes: &Api<Node>) -> kube::Result<()> {
         difference(&node, &offer, shared.slots_are_registered.load(Ordering::SeqCst))
     {
         nodes.patch_status(name, &params, &Patch::Merge(patch)).await?;
-    } else if node.untainting.is_some() && is_open(shared, &offer, &node) {
+    } else if node.untainting.is_some() && is_open(&offer, &node, shared.settings.kuscale_manifests)
+    {
         nodes.patch(name, &params, &Patch::Merge(node.untainting)).await?;
     }
     Ok(())
@@ -108,6 +110,18 @@ mod tests {
         assert_eq!(
             [Capacity::Tokens(8), Capacity::AsItIs].map(|it| sent([Some(8.0); 2], it)),
             [None, None]
+        );
+    }
+
+    #[test]
+    fn a_node_is_open_once_it_has_tokens_and_its_claims_are_settled() {
+        let is_open = |tokens, claimable| {
+            let node = NodeObject { tokens: [Some(tokens); 2], ..Default::default() };
+            is_open(&Offer { claimable, ..Default::default() }, &node, false)
+        };
+        assert_eq!(
+            [is_open(0.0, Some(vec![])), is_open(8.0, None), is_open(8.0, Some(vec![]))],
+            [false, false, true]
         );
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kube::{Api, Client};
 use ration_kube::{DRA_DRIVER, ResourceClaim};
@@ -163,6 +164,8 @@ impl Registration for Driver {
         let problem =
             (!plugin_registered).then(|| format!("kubelet has refused {DRA_DRIVER}: {error}"));
         self.shared.handle.tell(Notice::Problem(DRA_DRIVER, problem));
+        self.shared.driver_is_registered.store(plugin_registered, Ordering::SeqCst);
+        let _ = self.shared.wake.try_send(());
         Ok(Response::new(RegistrationStatusResponse {}))
     }
 }
