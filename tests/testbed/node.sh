@@ -111,12 +111,13 @@ boot() {
   ip link set vm0 up
   ip route add "$pod_cidr" via "$address"
   echo 1 >/proc/sys/net/ipv4/ip_forward
-  # cgroup2-vm.sh says why it has one plain CPU and no random addresses. This kernel reads NVMe with no module.
-  setsid -f qemu-system-x86_64 -accel tcg -cpu qemu64 -m 2048 -nodefaults -display none -serial "file:$dir/logs/node.log" \
+  # With much less than a core the node misses kubelet's deadlines, so it goes before the host's other work.
+  # cgroup2-vm.sh gives the reasons for the CPU and the kernel's options. This kernel reads NVMe with no module.
+  setsid -f nice -n -10 qemu-system-x86_64 -accel tcg -cpu qemu64 -m 2048 -nodefaults -display none -serial "file:$dir/logs/node.log" \
     -monitor tcp:127.0.0.1:4444,server,nowait \
     -drive "file=$state/node-disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=0 \
     -netdev tap,id=net,ifname=vm0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile= -kernel "$base/vmlinuz" \
-    -append 'console=ttyS0 quiet root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=node.target mitigations=off norandmaps init_on_alloc=0' \
+    -append 'console=ttyS0 quiet root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=node.target mitigations=off no_timer_check norandmaps init_on_alloc=0' \
     </dev/null >>"$dir/logs/init.log" 2>&1
 }
 

@@ -170,18 +170,21 @@ fn chosen(words: &str) -> Result<[Vec<Check>; 4], String> {
     Ok(ALL.map(|checks| checks.iter().copied().filter(is_chosen).collect()))
 }
 
-/// Runs the checks, and returns the names of those that fail.
-fn failures(cluster: &Cluster, checks: &[Check]) -> Vec<&'static str> {
+/// Runs the checks, and returns the name and the cause of each that fails.
+fn failures(cluster: &Cluster, checks: &[Check]) -> Vec<String> {
     let mut failed = Vec::new();
     for &(name, check) in checks {
         let start = Instant::now();
-        let passed = catch_unwind(AssertUnwindSafe(|| check(cluster))).is_ok();
-        let verdict = if passed { "ok" } else { "FAILED" };
+        let cause = catch_unwind(AssertUnwindSafe(|| check(cluster))).err().map(|panic| {
+            let formatted = panic.downcast_ref::<String>().map(String::as_str);
+            format!("{:.500}", formatted.or(panic.downcast_ref().copied()).unwrap_or_default())
+        });
+        let verdict = cause.as_ref().map_or("ok".to_owned(), |cause| format!("FAILED: {cause}"));
         let _ =
             writeln!(std::io::stderr(), "  check {name} ... {verdict} ({:.0?})", start.elapsed());
-        if !passed {
+        if let Some(cause) = cause {
             cluster.describe();
-            failed.push(name);
+            failed.push(format!("{name}: {cause}"));
         }
         cluster.clear();
     }

@@ -9,9 +9,19 @@ use serde_json::{Value, json};
 use crate::capacity::{has_restarted, restarts, service};
 use crate::claims::{gpu_job, seen_in, wait_for_slices};
 use crate::cluster::*;
+use crate::collector::laptop;
 
 /// For anything that the node has to do.
 const PATIENCE: f64 = 400.0;
+
+/// Each look starts kubectl, which would take the CPU from the node if it did not pause.
+#[track_caller]
+fn wait(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(PATIENCE, what, || {
+        sleep(1.0);
+        condition()
+    });
+}
 
 pub struct SecondNode<'a>(&'a Cluster);
 
@@ -23,8 +33,9 @@ impl<'a> SecondNode<'a> {
             .arg(cluster.dir.path().join("image.tar"))
             .env("NODE_FILES", cluster.driver.dir())
             .succeeds();
-        cluster.upgrade("--set dra.enabled=true,agent.startupTaint=vm");
-        wait_for(PATIENCE, "it is open", || {
+        // Emulated, ten ticks a second take a large part of its one CPU.
+        cluster.upgrade("--set dra.enabled=true,agent.startupTaint=vm,interval=1s");
+        wait("it is open", || {
             let nodes = cluster.items("nodes -l kubernetes.io/hostname=vm-node");
             nodes.iter().any(|it| {
                 it["spec"]["taints"].is_null()
@@ -70,21 +81,36 @@ impl<'a> SecondNode<'a> {
     #[track_caller]
     pub fn wait_until_steered(&self, pod: &str) {
         let read = format!("cat {}", self.quota_file(pod));
-        wait_for(PATIENCE, &format!("{pod} is steered"), || {
-            sleep(1.0);
+        wait(&format!("{pod} is steered"), || {
             self.0.get(&format!("pod {pod}"))["status"]["phase"] == "Running"
                 && self.run(&read) == "15000 100000\n"
         });
+    }
+
+    /// After a reload, systemd writes its own idea of a slice's quota the next time that it looks at it.
+    /// The agent and its guard stand still meanwhile, so that this is seen, and the agent alone undoes it.
+    fn undo_a_reload(&self, pod: &str) {
+        let file = self.quota_file(pod);
+        let signal = |signal: &str, command: &str| {
+            format!("kill -{signal} $(ps | awk '/[r]ation {command} / {{print $1}}')")
+        };
+        let steps = [
+            signal("STOP", "(agent|__guard)"),
+            "systemctl daemon-reload".to_owned(),
+            format!("systemctl set-property --runtime $(basename $(dirname {file})) CPUWeight=7"),
+            format!("until grep max {file}; do sleep 0.2; done"),
+            signal("CONT", "agent"),
+        ];
+        assert_eq!(self.run(&steps.join("; ")), "max 100000\n");
+        self.wait_until_steered(pod);
+        assert_eq!(self.run(&signal("CONT", "__guard")), "");
     }
 
     pub fn reboot(&self, pods: &[&str]) {
         let before = Vec::from_iter(pods.iter().map(|pod| restarts(self.0, pod)));
         self.script("reboot").succeeds();
         for (pod, before) in pods.iter().zip(before) {
-            wait_for(PATIENCE, &format!("{pod} runs again"), || {
-                sleep(1.0);
-                has_restarted(self.0, pod, before)
-            });
+            wait(&format!("{pod} runs again"), || has_restarted(self.0, pod, before));
             self.wait_until_steered(pod);
         }
     }
@@ -111,23 +137,14 @@ pub fn pods_are_steered_under_systemd_and_outlast_a_real_reboot(cluster: &Cluste
     let node = SecondNode::join(cluster);
     node.start([service(cluster, "plain", 20), gpu_job(cluster, "job")]);
     ["plain", "job"].into_iter().for_each(|pod| node.wait_until_steered(pod));
-
-    // After a reload, systemd writes its own idea of a slice's quota the next time that it looks at it.
-    let file = node.quota_file("plain");
-    let reset = format!(
-        "systemctl daemon-reload; systemctl set-property --runtime $(basename $(dirname {file})) CPUWeight=7"
-    );
-    assert_eq!(node.run(&reset), "");
-    wait_for(PATIENCE, "a repair", || {
-        let shown = crate::collector::laptop(cluster, "admin", "get pods plain -o json")
-            .output()
-            .unwrap()
-            .stdout;
-        serde_json::from_slice::<Value>(&shown)
-            .is_ok_and(|pods| pods[0]["repairs"].as_u64() > Some(0))
+    let failures = cluster.events("job", "FailedPrepareDynamicResources");
+    assert!(!failures.concat().contains("is not registered"), "{failures:?}");
+    wait("the collector hears of it", || {
+        let shown = laptop(cluster, "admin", "get pods plain -o json").output().unwrap().stdout;
+        String::from_utf8_lossy(&shown).contains("vm-node")
     });
-    node.wait_until_steered("plain");
 
+    node.undo_a_reload("plain");
     node.reboot(&["plain", "job"]);
     assert_eq!(seen_in(cluster, "job"), [1, 3000]);
 }
