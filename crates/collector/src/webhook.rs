@@ -82,9 +82,9 @@ impl Webhook {
                 "it names its node, and would fail there if that had no tokens free".to_owned()
             );
         }
-        let Requests { tokens, slots, .. } = Requests::of(&spec, &[TOKEN_RESOURCE]);
-        let fits =
-            self.sellers.read(|all| all.values().any(|node| node.could_hold(&spec))) == Some(true);
+        let asked @ Requests { tokens, slots, .. } = Requests::of(&spec, &[TOKEN_RESOURCE]);
+        let fits = self.sellers.read(|all| all.values().any(|node| node.could_hold(&spec, &asked)))
+            == Some(true);
         fits.then_some(spec)
             .ok_or(format!("no node that it may run on sells {tokens} tokens and {slots} slots"))
     }

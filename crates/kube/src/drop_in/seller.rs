@@ -70,14 +70,13 @@ impl Seller {
         on_labels.chain(on_name).reduce(|a, b| a && b) == Some(true)
     }
 
-    /// Whether the pod may go there, and would fit if it were empty.
-    pub fn could_hold(&self, pod: &PodSpec) -> bool {
-        let Requests { tokens, slots, .. } = Requests::of(pod, &[TOKEN_RESOURCE]);
+    /// Whether the pod may go there, and what it has `asked` for would fit if the node were empty.
+    pub fn could_hold(&self, pod: &PodSpec, asked: &Requests) -> bool {
         let affinity = pod.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
         let required =
             affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-        tokens <= self.tokens
-            && slots <= self.slots
+        asked.tokens <= self.tokens
+            && asked.slots <= self.slots
             && pod
                 .node_selector
                 .iter()

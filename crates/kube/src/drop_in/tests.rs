@@ -142,7 +142,8 @@ fn a_node_counts_only_if_the_pod_may_go_there_and_would_fit() {
         let mut spec = pod(&[json!({"limits": {TOKEN_RESOURCE: "100"}})])["spec"].take();
         spec["tolerations"] = json!([{"key": "gpu", "value": "yes"}]);
         spec[key] = value;
-        seller.could_hold(&object(spec))
+        let spec = object(spec);
+        seller.could_hold(&spec, &Requests::of(&spec, &[TOKEN_RESOURCE]))
     };
     let needs = |list: &str, key: &str, operator: &str, value: &str| {
         let terms = json!([{}, {list: [{"key": key, "operator": operator, "values": [value]}]}]);
