@@ -15,7 +15,7 @@ app.kubernetes.io/component: agent
 {{/* Takes the chart's root and the end of the object's name. */}}
 {{- define "ration.metadata" -}}
 name: {{ include "ration.name" (index . 0) }}-{{ index . 1 }}
-namespace: {{ (index . 0).Release.Namespace }}
+namespace: {{ quote (index . 0).Release.Namespace }}
 labels: {{- include "ration.labels" (index . 0) | nindent 2 }}
 {{- end }}
 

@@ -5,36 +5,16 @@ namespace and perhaps the cluster, and the values that say where it may run.
 {{- define "ration.hook" }}
 {{- $root := .root }}
 {{- $name := printf "%s-%s" (include "ration.name" $root) .name }}
-{{- $metadata := dict }}
+{{- $metadata := list }}
 {{- range $weight := list "0" "1" "2" }}
 {{- $annotations := dict "helm.sh/hook" $.when "helm.sh/hook-weight" $weight "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
-{{- $_ := set $metadata $weight (set (include "ration.metadata" (list $root $.name) | fromYaml) "annotations" $annotations) }}
+{{- $metadata = append $metadata (set (include "ration.metadata" (list $root $.name) | fromYaml) "annotations" $annotations) }}
 {{- end }}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{ get $metadata "0" | toJson }}
-{{- range $kind, $rules := dict "ClusterRole" .cluster "Role" .namespace }}
-{{- if $rules }}
-{{- $unscoped := ternary "" "namespace" (eq $kind "Role") }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata: {{ omit (get $metadata "0") $unscoped | toJson }}
-rules: {{ toJson $rules }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata: {{ omit (get $metadata "1") $unscoped | toJson }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $root.Release.Namespace }}}
-{{- end }}
-{{- end }}
+{{- include "ration.account" (set . "metadata" $metadata) }}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{ get $metadata "2" | toJson }}
+metadata: {{ last $metadata | toJson }}
 spec:
   backoffLimit: 2
   template:

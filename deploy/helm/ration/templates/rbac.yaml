@@ -1,26 +1,29 @@
-{{- /* A service account, with rules for the cluster and for the release's namespace. */ -}}
+{{- /*
+A service account, with rules for the cluster and for the release's namespace. A hook gives its own metadata:
+one for the account and its roles, and one for their bindings.
+*/ -}}
 {{- define "ration.account" }}
-{{- $name := printf "%s-%s" (include "ration.name" .root) .name }}
+{{- $usual := include "ration.metadata" (list .root .name) | fromYaml }}
+{{- $metadata := .metadata | default (list $usual $usual) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "ration.metadata" (list .root .name) | nindent 2 }}
+metadata: {{ first $metadata | toJson }}
 {{- range $kind, $rules := dict "ClusterRole" .cluster "Role" .namespace }}
 {{- if $rules }}
-{{- $metadata := include "ration.metadata" (list $.root $.name) | fromYaml }}
-{{- $metadata = ternary $metadata (omit $metadata "namespace") (eq $kind "Role") }}
+{{- $unscoped := ternary "" "namespace" (eq $kind "Role") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
-metadata: {{ toJson $metadata }}
+metadata: {{ omit (first $metadata) $unscoped | toJson }}
 rules: {{- toYaml $rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-metadata: {{ toJson $metadata }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+metadata: {{ omit (index $metadata 1) $unscoped | toJson }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $usual.name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.root.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $usual.name }}, namespace: {{ quote $.root.Release.Namespace }}}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -46,7 +46,7 @@ kind: ClusterRoleBinding
 metadata: {{ omit (include "ration.metadata" (list $ .) | fromYaml) "namespace" | toJson }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:{{ . }}"}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 ---
 apiVersion: v1

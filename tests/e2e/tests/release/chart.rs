@@ -82,6 +82,16 @@ fn two_renderings_are_equal() {
 }
 
 #[test]
+fn a_namespace_of_digits_stays_text() {
+    if have_programs(&["helm"]) {
+        let flags = ["--namespace=2027", "--set=scheduler.enabled=true"];
+        let rendered = template(&[]).args(flags).succeeds();
+        assert!(rendered.contains(r#"amespace: "2027""#));
+        assert!(!rendered.contains(": 2027") && !rendered.contains(":2027}"), "{rendered}");
+    }
+}
+
+#[test]
 fn a_nodes_odd_directories_and_selinux_reach_the_agent() {
     if !have_programs(&["helm"]) {
         return;
