@@ -18,6 +18,8 @@ pub const STALL: u64 = 25 * MS;
 const STUCK: u64 = 100 * MS;
 /// A run that ended late within this time is a sign that sibling processes are at work.
 const LATELY: u64 = 100 * MS;
+/// A stream that stays busy has several launches timed within this.
+const SHARP_FOR: u64 = 500 * MS;
 
 /// What a look at some lanes found.
 #[derive(Default)]
@@ -49,6 +51,8 @@ pub struct Lane {
     last_span_end: u64,
     /// When a run last ended late.
     late_at: u64,
+    /// Until when more timings are expected that the host's calls have not blurred.
+    sharp_until: u64,
     /// The last kernel to have been far from a trusted estimate.
     outlier: Option<Key>,
 }
@@ -67,6 +71,7 @@ impl Lane {
             cursor: 0,
             last_span_end: 0,
             late_at: 0,
+            sharp_until: 0,
             outlier: None,
         }
     }
@@ -185,6 +190,9 @@ impl Lane {
                 }
                 start => start?,
             };
+            if start > head.submitted.end {
+                self.sharp_until = view.now + SHARP_FOR;
+            }
             let is_uneven = head.estimate.is_some_and(|it| it.trusted() && !it.is_steady());
             let (billed, late) =
                 head.run.finish(view, &mut self.cursor, head.submitted.end..start, is_uneven);
@@ -201,7 +209,7 @@ impl Lane {
             settled.late += late;
             settled.billed += billed;
         }
-        let (billed, finished) = head.follow(view, timer)?;
+        let (billed, finished) = head.follow(view, timer, view.now < self.sharp_until)?;
         settled.billed += billed;
         let Some(&Finished { length, .. }) = finished.as_ref() else { return Ok(None) };
         if let Some(known) = head.estimate.filter(|known| known.trusted()) {

@@ -89,11 +89,13 @@ impl Span {
         Ok(start)
     }
 
-    /// Follows a span that has started. Returns what to bill, and whether it has finished.
+    /// Follows a span that has started. Returns what to bill, and whether it has finished. `gets_sharp_timings`
+    /// says that launches on its stream have lately been timed while they were queued behind others.
     pub fn follow(
         &mut self,
         view: &View<'_>,
         timer: &mut Timer,
+        gets_sharp_timings: bool,
     ) -> Result<(u64, Option<Finished>), Status> {
         let Some(progress) = &mut self.progress else { return Ok((0, None)) };
         let start = progress.start;
@@ -126,13 +128,10 @@ impl Span {
             .filter(|known| progress.foreign > 0 && !known.is_near(by_slices))
             .filter(explains);
         let length = usual.map_or(by_slices, |known| known.nanos);
-        // On an idle stream the host's calls blur a timing, most of all after a sleep. It then only bounds a trusted
-        // estimate, which will be billed for many untimed launches. A short kernel may never get a better one.
+        // A short kernel may never get a better timing than a blurred one.
         let is_bound = |known: Estimate| {
-            let has_no_better = known.nanos <= SHORT && self.run.count > 0;
-            known.trusted()
-                && !has_no_better
-                && (measured - doubt..=measured).contains(&known.nanos)
+            let has_no_better = known.nanos <= SHORT && self.run.count > 0 && !gets_sharp_timings;
+            !has_no_better && only_bounds(known, measured, doubt)
         };
         if usual.is_some() {
             ESTIMATES.question(self.keys[0]);
@@ -187,6 +186,12 @@ fn judge(measured: u64, doubt: u64, cost: u64, estimate: Option<Estimate>) -> (u
     (length, (!still_short).then(|| measured.min(length.saturating_mul(2).saturating_add(BRISK))))
 }
 
+/// On an idle stream the host's calls blur a timing by up to `doubt`, most of all after a sleep. It then says nothing
+/// against a trusted estimate within that range, which will be billed for many untimed launches.
+fn only_bounds(known: Estimate, measured: u64, doubt: u64) -> bool {
+    known.trusted() && doubt > 0 && (measured - doubt..=measured).contains(&known.nanos)
+}
+
 /// How much of a time was a kernel's own, if an even split would have given other pods `foreign` of it. They get
 /// whole slices.
 fn without_slices(whole: u64, foreign: u64) -> u64 {
@@ -196,6 +201,17 @@ fn without_slices(whole: u64, foreign: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sharp_timing_corrects_an_estimate_that_was_learned_with_an_events_cost() {
+        let key = Key::of(1);
+        (0..20).for_each(|_| ESTIMATES.learn(key, 12_500));
+        let bounds = |measured, doubt| only_bounds(ESTIMATES.get(key).unwrap(), measured, doubt);
+        assert_eq!(
+            [bounds(12_500, 0), bounds(18_000, 17_000), bounds(40_000, 17_000)],
+            [false, true, false]
+        );
+    }
 
     #[test]
     fn a_kernel_beside_one_busy_pod_is_billed_without_that_pods_slices() {
