@@ -15,6 +15,7 @@ mod manage;
 mod options;
 mod output;
 mod place;
+mod plan;
 mod plot;
 mod replace;
 mod replay;
@@ -82,6 +83,9 @@ enum Command {
     Explain(PodName),
     /// Rank the nodes for a new pod, with reasons
     Place(place::Args),
+    /// Find the best plan for a case that files describe
+    #[command(subcommand)]
+    Plan(plan::What),
     /// Compare policies on a job, a log or a trace, at one reservation or several
     Simulate(simulate::Args),
     /// Print a policy's decisions for recorded counters
@@ -166,6 +170,7 @@ fn dispatch(command: Command, server: &Server) -> anyhow::Result<ExitCode> {
         Command::Get(what) => get::run(what, server)?,
         Command::Explain(name) => explain::run(name, server)?,
         Command::Place(args) => place::run(args, server)?,
+        Command::Plan(what) => plan::run(&what)?,
         Command::Size(args) => size::run(&args, server.namespace())?,
         Command::Simulate(args) => simulate::run(&args)?,
         Command::Replay(args) => replay::run(&args)?,

@@ -1,24 +1,11 @@
 //! `ration size` on files: its report, JSON and chart, and that the simulator bears it out.
 
+mod common;
+
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
+use common::{json, ration};
 use serde_json::{Value, json};
-
-/// What `ration` prints in `examples/`, or its complaint.
-fn ration(line: &str) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ration"));
-    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples"));
-    let output = command.args(line.split_whitespace()).output().unwrap();
-    let [printed, said] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(output.status.success() || printed.is_empty());
-    if output.status.success() { Ok(printed) } else { Err(said) }
-}
-
-fn json(line: &str) -> Value {
-    serde_json::from_str(&ration(&format!("{line} -o json")).unwrap()).unwrap()
-}
 
 #[test]
 fn the_manual_shows_what_it_prints() {

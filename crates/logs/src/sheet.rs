@@ -40,9 +40,20 @@ impl<const N: usize> Row<N> {
     }
 }
 
-fn places<'a>(header: &'a Record, column: &str) -> impl Iterator<Item = usize> + use<'a> {
+pub(crate) fn places<'a>(
+    header: &'a Record,
+    column: &str,
+) -> impl Iterator<Item = usize> + use<'a> {
     let column = letters(column);
     (0..header.cells.len()).filter(move |place| letters(header.get(*place)) == column)
+}
+
+/// Whether a record is one of the rows below a header. The first may give units.
+pub(crate) fn is_data(record: &Record, header: &Record, is_first: bool) -> bool {
+    let is_units = is_first && record.cells.iter().any(names::is_unit);
+    let is_words = record.get(0).starts_with("```")
+        || is_units && !record.cells.as_slice().contains(char::is_numeric);
+    !(record.line <= header.line || record.is_comment || record.cells == header.cells || is_words)
 }
 
 impl Text {
@@ -51,7 +62,7 @@ impl Text {
         self.header(columns).is_some()
     }
 
-    fn header(&self, columns: &[&str]) -> Option<(Layout, Record)> {
+    pub(crate) fn header(&self, columns: &[&str]) -> Option<(Layout, Record)> {
         let is_header =
             |record: &Record| columns.iter().all(|column| places(record, column).next().is_some());
         Layout::ALL.into_iter().find_map(|layout| {
@@ -93,11 +104,7 @@ impl Text {
         let mut records = Records::new(self.into_reader(), layout);
         while let Some(record) = records.next()? {
             let line = record.line;
-            let is_units = rows.is_empty() && record.cells.iter().any(names::is_unit);
-            let is_words = record.get(0).starts_with("```")
-                || is_units && !record.cells.as_slice().contains(char::is_numeric);
-            if line <= header.line || record.is_comment || record.cells == header.cells || is_words
-            {
+            if !is_data(record, &header, rows.is_empty()) {
                 continue;
             }
             let is_short = places.iter().flatten().any(|place| record.get(*place).is_empty());

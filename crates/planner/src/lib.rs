@@ -7,6 +7,7 @@
 //! [`Duration`]: std::time::Duration
 
 mod election;
+pub mod optimum;
 mod place;
 mod reading;
 mod replicas;

@@ -14,6 +14,7 @@ const ARROWS: [(&str, &[&str]); 9] = [
             "ration-agent",
             "ration-collector",
             "ration-logs",
+            "ration-planner",
             "ration-sim",
             // The CLI is also a client, parses terms, and runs commands under the shim.
             "ration-api",
