@@ -6,7 +6,7 @@ use ration_proto::v1::{self, add_pod_request, command};
 use super::requests::{Request, absolute, admit, choose_account};
 use super::view::Viewer;
 use crate::host::users;
-use crate::model::{Asker, Change, Command, ErrorKind, Removal, Result};
+use crate::model::{Asker, Change, Command, ErrorKind, Figure, Planned, Removal, Result};
 use crate::runtime::Handle;
 use crate::sources::kubernetes;
 use crate::sources::local::{Caller, Target};
@@ -46,13 +46,20 @@ pub(super) fn add(
 
 /// Reserves, pauses or resumes.
 pub(super) fn change(handle: &Handle, command: &v1::Command, asker: Asker) -> Result<v1::Pod> {
-    let &v1::Command { pod: ref name, ref who, force, change, .. } = command;
-    let change = match change {
+    let &v1::Command { pod: ref name, ref who, force, ref change, .. } = command;
+    let change = match change.clone() {
         Some(command::Change::Reservation(tokens)) => {
             Change::Reserve { reservation: Some(Reservation::try_from(tokens)?), force }
         }
         Some(command::Change::Reset(_)) => Change::Reserve { reservation: None, force },
         Some(command::Change::Paused(paused)) => Change::Pause(paused),
+        Some(command::Change::Planned(asked)) => {
+            let v1::PlannedReservation { pod_uid, from_revision, revision, plan, plan_uid, .. } =
+                asked;
+            let tokens = asked.tokens.map(Reservation::try_from).transpose()?;
+            let figure = tokens.map(|tokens| Figure { tokens, plan, plan_uid });
+            Change::Plan { uid: pod_uid, from_revision, to: Planned { figure, revision } }
+        }
         None => return Err(ErrorKind::Invalid.because("this agent does not know that change")),
     };
     let pod = Viewer::of(handle).pod(&handle.ask_for_pod(Command::Change(

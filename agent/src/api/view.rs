@@ -164,6 +164,7 @@ impl<'a> Viewer<'a> {
     ) -> v1::Pod {
         let (namespace, name) = spec.split_name();
         let (job, shared) = (&spec.job, purse.filter(|_| !spec.has_own_income()));
+        let figure = spec.planned.figure.as_ref();
         let waiting = v1::Pod {
             name: name.to_owned(),
             namespace: namespace.to_owned(),
@@ -194,6 +195,11 @@ impl<'a> Viewer<'a> {
             exit_status: job.exit_status,
             forgiven_tokens: shared.map_or(ledger.forgiven, |purse| purse.forgiven).0,
             problems: problems.iter().map(Problem::to_string).collect(),
+            uid: spec.uid().unwrap_or_default().to_owned(),
+            plan: figure.map(|figure| figure.plan.clone()).unwrap_or_default(),
+            plan_uid: figure.map(|figure| figure.plan_uid.clone()).unwrap_or_default(),
+            revision: Some(spec.planned.revision),
+            reserved_by_operator: spec.reserved.is_some(),
             ..v1::Pod::default()
         };
         let Some(steering) = steering else { return waiting };

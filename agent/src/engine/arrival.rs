@@ -47,6 +47,8 @@ impl Engine {
             return Err(ErrorKind::Conflict.because(taken));
         }
         new.spec.reserved = new.spec.uid().and_then(|uid| self.marks.reserved.get(uid).copied());
+        let planned = new.spec.uid().and_then(|uid| self.marks.planned.get(uid));
+        new.spec.planned = planned.cloned().unwrap_or_default();
         self.find_room(new)
     }
 

@@ -11,7 +11,7 @@ use super::messages::{Effect, Errand, Step, Ticket};
 use super::rights::sign;
 use crate::model::{
     Answer, Asker, Change, Command, Entry, Error, ErrorKind, Found, LEDGER_PROBLEM, Marks,
-    Monotonic, NewPod, Origin, PodId, PodView, Record, Result, State,
+    Monotonic, NewPod, Origin, Planned, PodId, PodView, Record, Result, Spec, State,
 };
 
 /// How often queues are stored. A crash costs a pod at most this much of its savings.
@@ -248,17 +248,22 @@ impl Engine {
         make(&change, &asker, after, &mut state.marks);
         match *change {
             Change::Reserve { force, .. } => {
-                self.check_affordable(&after.spec)?;
-                let is_raise = after.spec.booked() > before.booked() && !force;
-                if let Some(lack) = self.lack_of_tokens(&after.spec).filter(|_| is_raise) {
-                    return Err(ErrorKind::Exhausted.because(lack.why));
-                }
+                self.check_new_income(before, &after.spec, force)?;
                 if let Some(Purse { income, .. }) = self.purse(before)
                     && after.spec.reserved.is_some_and(|tokens| tokens.rate() > income)
                 {
                     let why = format!("{name} draws on an account, which has only {income} tokens");
                     return Err(ErrorKind::Invalid.because(why));
                 }
+            }
+            Change::Plan { ref uid, from_revision, ref to } => {
+                let is_as_seen =
+                    before.uid() == Some(uid) && before.planned.revision == from_revision;
+                if !is_as_seen || to.revision <= from_revision || before.reserved.is_some() {
+                    let why = format!("{name} is not as the plan saw it");
+                    return Err(ErrorKind::Conflict.because(why));
+                }
+                self.check_new_income(before, &after.spec, false)?;
             }
             Change::Pause(false) if before.is_paused_by_annotation() => {
                 let why = format!("{name} stays paused by its ration.dev/pause annotation");
@@ -267,6 +272,15 @@ impl Engine {
             Change::Pause(_) | Change::Revise(..) | Change::Exit(_) => {}
         }
         Ok(self.store(state, Stage::Changing(id, change, asker)))
+    }
+
+    fn check_new_income(&self, before: &Spec, after: &Spec, force: bool) -> Result<()> {
+        self.check_affordable(after)?;
+        let is_raise = after.booked() > before.booked() && !force;
+        match self.lack_of_tokens(after).filter(|_| is_raise) {
+            Some(lack) => Err(ErrorKind::Exhausted.because(lack.why)),
+            None => Ok(()),
+        }
     }
 
     fn change(&mut self, id: PodId, change: &Change, asker: &Asker) -> Result<Stage> {
@@ -295,8 +309,11 @@ fn make(change: &Change, asker: &Asker, record: &mut Record, marks: &mut Marks) 
             if let Some(uid) = spec.uid() {
                 marks.reserved.remove(uid);
                 marks.reserved.extend(reservation.map(|reserved| (uid.to_owned(), reserved)));
+                let revision = spec.planned.revision.saturating_add(1);
+                plan(spec, Planned { figure: None, revision }, marks);
             }
         }
+        Change::Plan { to, .. } => plan(spec, to.clone(), marks),
         Change::Revise(terms, pod) => {
             spec.terms = Terms { reservation: spec.terms.reservation, ..terms.clone() };
             spec.origin = Origin::Kubernetes(pod.clone());
@@ -305,4 +322,9 @@ fn make(change: &Change, asker: &Asker, record: &mut Record, marks: &mut Marks) 
     if let Some(hold) = &mut record.hold {
         hold.limit_lingers = owed_a_limit && spec.cpu_left_alone();
     }
+}
+
+fn plan(spec: &mut Spec, planned: Planned, marks: &mut Marks) {
+    marks.planned.extend(spec.uid().map(|uid| (uid.to_owned(), planned.clone())));
+    spec.planned = planned;
 }

@@ -204,6 +204,7 @@ impl Engine {
             Notice::Alive(uids) => {
                 self.marks.removed.retain(|uid| uids.contains(uid));
                 self.marks.reserved.retain(|uid, _| uids.contains(uid));
+                self.marks.planned.retain(|uid, _| uids.contains(uid));
             }
             Notice::Node(facts, nvidia_listens) => {
                 self.marks.node = facts.or(self.marks.node);

@@ -54,6 +54,10 @@ pub(super) fn sign(changes: &mut Changes, change: &Change, asker: &Asker) {
             reservation
                 .map_or("reset its reservation".to_owned(), |it| format!("gave it {it} tokens"))
         }
+        Change::Plan { to, .. } => match &to.figure {
+            Some(figure) => format!("gave it {} tokens", figure.tokens),
+            None => "reset its reservation".to_owned(),
+        },
         Change::Pause(paused) => {
             changes.paused_by_root = by_root && *paused;
             if *paused { "paused it" } else { "resumed it" }.to_owned()

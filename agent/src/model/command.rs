@@ -10,7 +10,7 @@ use super::gpu::{Device, Outsider};
 use super::job::Asker;
 use super::record::NodeFacts;
 use super::snapshot::PodView;
-use super::spec::{KubernetesPod, PodId, Spec};
+use super::spec::{KubernetesPod, Planned, PodId, Spec};
 use super::trial::Trial;
 
 /// A change that is checked, then stored, and only then put into effect and answered.
@@ -66,6 +66,12 @@ pub(crate) enum Change {
     Reserve {
         reservation: Option<Reservation>,
         force: bool,
+    },
+    /// Is refused unless the pod has this UID, and is at the revision that the plan saw.
+    Plan {
+        uid: String,
+        from_revision: u64,
+        to: Planned,
     },
     Pause(bool),
     /// Follows a pod's manifest, but for the reservation.

@@ -37,6 +37,8 @@ pub(crate) use record::{
     Account, Entry, Hold, Marks, NodeFacts, Record, State, Statement, Usage, Weights,
 };
 pub(crate) use snapshot::{PodView, Snapshot, Steering, Writes};
-pub(crate) use spec::{Flaw, KubernetesPod, Origin, PodId, Spec, check_name, check_pod_name};
+pub(crate) use spec::{
+    Figure, Flaw, KubernetesPod, Origin, Planned, PodId, Spec, check_name, check_pod_name,
+};
 pub(crate) use time::{Monotonic, nanos};
 pub(crate) use trial::{Glance, Size, Trial, TrialPod};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ration_policy::{Ledger, Percent, Purse, Reservation};
 
 use super::bandwidth::Bandwidth;
-use super::spec::Spec;
+use super::spec::{Planned, Spec};
 use super::time::Monotonic;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -38,8 +38,9 @@ pub(crate) struct Entry {
 pub(crate) struct Marks {
     /// The UIDs of pods that an operator has removed, and that must not be adopted again.
     pub(crate) removed: BTreeSet<String>,
-    /// Operators' reservations, by pod UID.
+    /// Operators' reservations and plans', by pod UID.
     pub(crate) reserved: BTreeMap<String, Reservation>,
+    pub(crate) planned: BTreeMap<String, Planned>,
     pub(crate) node: Option<NodeFacts>,
     /// How many slots each GPU was cut into when pods were given theirs.
     pub(crate) gpu_slots: Option<u32>,

@@ -21,6 +21,7 @@ pub(crate) struct Spec {
     pub(crate) terms: Terms,
     /// The reservation that an operator set since.
     pub(crate) reserved: Option<Reservation>,
+    pub(crate) planned: Planned,
     /// Whether an operator has paused it.
     pub(crate) paused: bool,
     pub(crate) cgroup: Cgroup,
@@ -32,6 +33,22 @@ pub(crate) struct Spec {
     pub(crate) booking: Booking,
     pub(crate) changes: Changes,
     pub(crate) flaw: Option<Flaw>,
+}
+
+/// What TokenPlans have made of a pod.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Planned {
+    pub(crate) figure: Option<Figure>,
+    /// Grows whenever the reservation is set, so that a plan's word that comes late can be told.
+    pub(crate) revision: u64,
+}
+
+/// A reservation, and the plan that has set it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Figure {
+    pub(crate) tokens: Reservation,
+    pub(crate) plan: String,
+    pub(crate) plan_uid: String,
 }
 
 /// Why a stored pod cannot be steered. Its spec has only what could be saved of it, for its removal.
@@ -71,11 +88,13 @@ pub(crate) struct KubernetesPod {
 impl Spec {
     pub(crate) fn new(name: &str, terms: Terms, cgroup: Cgroup, origin: Origin) -> Self {
         let name = name.to_owned();
-        let (reserved, paused, gpu, job, member, booking, changes, flaw) = Default::default();
+        let (reserved, planned, paused, gpu, job, member, booking, changes, flaw) =
+            Default::default();
         Self {
             name,
             terms,
             reserved,
+            planned,
             paused,
             cgroup,
             origin,
@@ -145,7 +164,8 @@ impl Spec {
     }
 
     pub(crate) fn income(&self) -> Reservation {
-        self.reserved.unwrap_or(self.terms.reservation)
+        let planned = self.planned.figure.as_ref().map(|figure| figure.tokens);
+        self.reserved.or(planned).unwrap_or(self.terms.reservation)
     }
 
     pub(crate) fn terms_in_force(&self) -> Terms {
@@ -170,7 +190,7 @@ impl Spec {
         found == earned || is_raised || is_lowered || self.member.is_some()
     }
 
-    /// The tokens that Kubernetes' scheduler counts for the pod, whatever an operator has set.
+    /// The tokens that Kubernetes' scheduler counts for the pod, whatever has been set since.
     pub(crate) fn scheduled(&self) -> TokenRate {
         self.uid().map_or(TokenRate::ZERO, |_| self.terms.reservation.rate())
     }

@@ -164,7 +164,7 @@ struct LoggedChange<'a> {
 impl Drop for LoggedChange<'_> {
     fn drop(&mut self) {
         let Self { node, command: v1::Command { pod, who, change, .. }, result } = &*self;
-        let change = change.map(|change| format!("{change:?}"));
+        let change = change.as_ref().map(|change| format!("{change:?}"));
         tracing::info!(pod, node, who, change, result, "change");
     }
 }

@@ -19,13 +19,13 @@ fn remove(name: &str) -> Command {
     Command::Remove(Removal::Named(name.into(), Asker::root()))
 }
 
-fn on_kubernetes(name: &str, tokens: f64) -> Spec {
+pub(super) fn on_kubernetes(name: &str, tokens: f64) -> Spec {
     let pod = KubernetesPod { uid: format!("uid-{name}"), ..KubernetesPod::default() };
     Spec { origin: Origin::Kubernetes(pod), ..spec(name, tokens) }
 }
 
 impl World {
-    fn refusal(&mut self, command: Command) -> String {
+    pub(super) fn refusal(&mut self, command: Command) -> String {
         self.ask(command).unwrap_err().to_string()
     }
 
@@ -40,7 +40,7 @@ impl World {
         Some(self.pod(name)?.steering?.mode)
     }
 
-    fn restart(&mut self) {
+    pub(super) fn restart(&mut self) {
         self.kill();
         self.start();
     }

@@ -4,6 +4,7 @@ mod accounts;
 mod commands;
 mod crashes;
 mod group;
+mod plans;
 mod readiness;
 mod steering;
 pub(crate) mod world;

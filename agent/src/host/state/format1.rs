@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::host::unix_time;
 use crate::model::{
     Account, Bandwidth, Booking, Cgroup, Changes, Created, GpuSource, Hold, Job, KubernetesPod,
-    Marks, Member, Monotonic, Origin, Record, Spec, State, Statement, Usage, Weights, nanos,
+    Marks, Member, Monotonic, Origin, Planned, Record, Spec, State, Statement, Usage, Weights,
+    nanos,
 };
 
 /// Raised only by a change that an older agent would misread. Added fields do not raise it.
@@ -51,6 +52,8 @@ pub(super) struct SavedPod {
     name: String,
     reservation: Reservation,
     reserved: Option<Reservation>,
+    #[serde(default)]
+    planned: Planned,
     terms: SavedTerms,
     paused: bool,
     cgroup: Cgroup,
@@ -197,6 +200,7 @@ impl SavedPod {
             name: spec.name.clone(),
             reservation: terms.reservation,
             reserved: spec.reserved,
+            planned: spec.planned.clone(),
             terms: SavedTerms {
                 policy: terms.policy,
                 cpu_floor: terms.cpu.floor.0,
@@ -246,7 +250,7 @@ impl SavedPod {
 
 impl From<SavedPod> for Record {
     fn from(pod: SavedPod) -> Self {
-        let SavedPod { name, terms, reserved, paused, cgroup, gpu, account, .. } = pod;
+        let SavedPod { name, terms, reserved, planned, paused, cgroup, gpu, account, .. } = pod;
         let SavedPod { identity, original, limit_lingers, job, member, booking, changes, .. } = pod;
         let bounds = |floor, ceiling: Option<f64>| Bounds {
             floor: Percent(floor),
@@ -282,6 +286,7 @@ impl From<SavedPod> for Record {
                 name,
                 terms,
                 reserved,
+                planned,
                 paused,
                 cgroup,
                 origin,

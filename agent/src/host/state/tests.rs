@@ -5,7 +5,7 @@ use ration_policy::{Purse, TokenRate, Tokens};
 use super::salvage::{Salvage, salvage};
 use super::text::Reading;
 use super::*;
-use crate::model::{Account, Marks, Member, Monotonic, Weights};
+use crate::model::{Account, Figure, Marks, Member, Monotonic, Planned, Weights};
 
 mod damage;
 
@@ -137,9 +137,12 @@ fn what_is_saved_is_loaded() {
     (hold.limit_lingers, hold.weights) = (true, Some(Weights { own: 2, held: 39 }));
     state.leaving.push(state.pods.remove(0));
     state.pods[1].lapse();
+    let figure = Figure { tokens: "70".parse().unwrap(), plan: "p".into(), plan_uid: "u".into() };
+    let planned = Planned { figure: Some(figure), revision: 4 };
+    state.marks.planned.insert("uid".into(), planned.clone());
     for record in state.pods.iter_mut().chain(&mut state.leaving) {
         let spec = Arc::make_mut(&mut record.spec);
-        (spec.job.id, spec.job.exit_status) = (7, Some(3));
+        (spec.job.id, spec.job.exit_status, spec.planned) = (7, Some(3), planned.clone());
         spec.terms.borrow = spec.terms.policy == ration_policy::PolicyKind::Adaptive;
         spec.member = Some(Member { account: "lab/ann".into(), named_tokens: true });
         (spec.changes.paused_by_root, spec.booking.gpus) = (true, vec!["GPU-a".into()]);

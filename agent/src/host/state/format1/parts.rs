@@ -7,8 +7,8 @@ use ration_policy::Reservation;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::{
-    Bandwidth, Booking, Cgroup, Changes, Created, Format, GpuSource, Grant, Job, KubernetesPod,
-    Marks, Member, NodeFacts, ShimSource, User,
+    Bandwidth, Booking, Cgroup, Changes, Created, Figure, Format, GpuSource, Grant, Job,
+    KubernetesPod, Marks, Member, NodeFacts, Planned, ShimSource, User,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -98,9 +98,26 @@ struct SavedMarks {
     removed: BTreeSet<String>,
     #[serde(default)]
     reserved: BTreeMap<String, Reservation>,
+    #[serde(default)]
+    planned: BTreeMap<String, Planned>,
     node: Option<NodeFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu_slots: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Planned")]
+struct SavedPlanned {
+    figure: Option<Figure>,
+    revision: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Figure")]
+struct SavedFigure {
+    tokens: Reservation,
+    plan: String,
+    plan_uid: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -171,5 +188,5 @@ written_through!(
     Cgroup: SavedCgroup, Bandwidth: SavedBandwidth, Created: SavedCreated, GpuSource: SavedGpu,
     Format: SavedFormat, ShimSource: SavedShim, Grant: SavedGrant, KubernetesPod: SavedKubernetesPod,
     Marks: SavedMarks, NodeFacts: SavedNode, Job: SavedJob, User: SavedUser, Member: SavedMember,
-    Booking: SavedBooking, Changes: SavedChanges
+    Booking: SavedBooking, Changes: SavedChanges, Planned: SavedPlanned, Figure: SavedFigure
 );
