@@ -114,7 +114,12 @@ impl PodReading {
         self.cpu.percent * self.speedup()
     }
 
-    /// The same for its GPUs together.
+    /// The price of all that it would use with no limit.
+    pub(crate) fn demand_tokens(&self, prices: Prices) -> f64 {
+        self.cpu_demand() * prices.cpu().0 + self.gpu_demand() * prices.gpu().0
+    }
+
+    /// The GPU time that it would use with no limit, over all its GPUs.
     pub(crate) fn gpu_demand(&self) -> f64 {
         let speedup = self.speedup();
         self.gpus.iter().map(|(_, gpu)| (gpu.percent * speedup).min(100.0)).sum()

@@ -26,10 +26,9 @@ impl Signals {
             Some(most) => Some(pod.memory_bytes? as f64 / most.max(1) as f64),
             None => None,
         };
-        let price = pod.cpu_demand() * prices.cpu().0 + pod.gpu_demand() * prices.gpu().0;
         let is_empty = pod.queue_tokens < EMPTY_QUEUE_S * pod.reservation;
         Some(Self {
-            demand: price / pod.reservation.max(1.0),
+            demand: pod.demand_tokens(prices) / pod.reservation.max(1.0),
             exhausted: if is_empty { pod.throttled() } else { 0.0 },
             memory,
         })
