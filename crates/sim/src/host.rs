@@ -7,6 +7,7 @@ use ration_policy::{HostLoad, InvalidTerms, Node, Percent, Pod, Prices, Purse, P
 
 use crate::enforcers::PERIOD;
 use crate::hardware::run_together;
+use crate::service::Request;
 use crate::tenant::Tenant;
 use crate::work::Work;
 
@@ -116,6 +117,13 @@ impl Host {
     pub fn set_work(&mut self, id: TenantId, work: Work) {
         if let Some(tenant) = self.tenants.get_mut(&id) {
             tenant.work = work;
+        }
+    }
+
+    /// Gives a pod's service a request, which must arrive no earlier than its others.
+    pub fn send(&mut self, id: TenantId, request: Request) {
+        if let Some(Work::Service(service)) = self.tenants.get_mut(&id).map(|it| &mut it.work) {
+            service.push(request);
         }
     }
 

@@ -22,7 +22,9 @@ impl Request {
 /// A service and how far it has come. Clones share their requests.
 #[derive(Debug, Clone)]
 pub struct Service {
-    requests: Arc<[Request]>,
+    requests: Arc<Vec<Request>>,
+    /// Whether more may be sent to it.
+    is_open: bool,
     threads: usize,
     gpus: usize,
     now: f64,
@@ -39,6 +41,7 @@ impl Service {
         let mut service = Self {
             gpus: requests.iter().any(|request| request.cost[1] > 0.0).into(),
             requests: requests.into(),
+            is_open: false,
             threads: threads.max(1),
             now: 0.0,
             started: 0,
@@ -47,6 +50,16 @@ impl Service {
         };
         service.advance(0.0, 0.0);
         service
+    }
+
+    /// A service on CPU that never ends, and gets its requests as it runs.
+    pub fn open(threads: usize) -> Self {
+        Self { is_open: true, ..Self::new(Vec::new(), threads) }
+    }
+
+    pub(crate) fn push(&mut self, request: Request) {
+        Arc::make_mut(&mut self.requests).push(request);
+        self.advance(0.0, 0.0);
     }
 
     /// The same service, with its GPU work spread over this many GPUs.
@@ -69,7 +82,7 @@ impl Service {
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.latencies.len() == self.requests.len()
+        !self.is_open && self.latencies.len() == self.requests.len()
     }
 
     pub(crate) fn demand(&self) -> [f64; 2] {

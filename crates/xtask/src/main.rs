@@ -107,8 +107,9 @@ fn target_dir() -> PathBuf {
 
 fn bench(names: &[String]) -> Result<()> {
     // These need no kernel and no root, and build in seconds.
-    let is_modelled =
-        |name: &String| ["ranking", "placement", "packing", "replicas"].contains(&name.as_str());
+    let is_modelled = |name: &String| {
+        ["ranking", "placement", "packing", "replicas", "plans", "rounds"].contains(&name.as_str())
+    };
     if names.is_empty() || names.iter().any(is_modelled) {
         run(cargo("run --locked --release --package ration-models --").args(names))?;
         if !names.is_empty() && names.iter().all(is_modelled) {

@@ -1,8 +1,9 @@
-//! Benchmarks of placement and replicas, on modelled nodes that run the production policy. Arguments
+//! Benchmarks of placement, replicas and plans, on modelled nodes that run the production policy. Arguments
 //! pick benchmarks by name; with none, all run.
 
 mod model;
 mod placement;
+mod plans;
 mod ranking;
 mod replicas;
 
@@ -17,6 +18,8 @@ fn main() -> Result<()> {
         ("placement", placement::run),
         ("packing", placement::compare_packings),
         ("replicas", replicas::run),
+        ("plans", plans::run),
+        ("rounds", plans::time_rounds),
     ];
     for (name, benchmark) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
