@@ -11,9 +11,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("ration.v1.bin"), descriptors.encode_to_vec())?;
     let mut builder = tonic_prost_build::configure().btree_map(".");
-    for shown_as_json in
-        ["Pod", "Resource", "Node", "Gpu", "RankedNode", "Account", "OutsideProcess", "Trial"]
-    {
+    for shown_as_json in [
+        "Pod",
+        "Resource",
+        "Node",
+        "Gpu",
+        "RankedNode",
+        "Account",
+        "OutsideProcess",
+        "Trial",
+        "Plan",
+        "PlanCondition",
+        "PlanWorkload",
+    ] {
         builder = builder.message_attribute(
             format!(".ration.v1.{shown_as_json}"),
             "#[derive(serde::Serialize)]",

@@ -22,6 +22,14 @@ pub struct NodeView {
     pub stale: bool,
 }
 
+impl NodeView {
+    /// The running pod with this `namespace/name`.
+    pub fn pod(&self, name: &str) -> Option<v1::Pod> {
+        let name = name.split_once('/')?;
+        self.pods.iter().find(|pod| (pod.namespace.as_str(), pod.name.as_str()) == name).cloned()
+    }
+}
+
 /// What a caller wants to do. An empty namespace means all of them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Action {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ration_api::ServerTls;
-use ration_collector::{Autoscaling, DropIn};
+use ration_collector::{Autoscaling, DropIn, Planning};
 use ration_kube::drop_in::Rates;
 
 #[derive(clap::Args)]
@@ -50,11 +50,45 @@ pub struct Args {
     /// Scale the workloads that ask for it
     #[arg(long, value_name = "MODE", help_heading = "Decisions", requires = "lease")]
     autoscale: Option<Autoscale>,
-    /// The largest maximum that a workload may state
+    /// The largest maximum that a workload or a plan may state
     #[arg(long, value_name = "N", help_heading = "Decisions", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max_replicas: u32,
     #[command(flatten)]
+    plans: Plans,
+    #[command(flatten)]
     webhook: Webhook,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Plans")]
+struct Plans {
+    /// Follow TokenPlans
+    #[arg(long, requires = "lease")]
+    plans: bool,
+    /// Where their goals' latencies come from
+    #[arg(long, value_name = "URL", requires = "plans")]
+    prometheus: Option<String>,
+    /// A file with a bearer token, which is read again for each query
+    #[arg(long, value_name = "FILE", requires = "prometheus")]
+    prometheus_token_file: Option<PathBuf>,
+    /// The authority that signed its certificate [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "prometheus")]
+    prometheus_ca: Option<PathBuf>,
+    /// Let a goal be any PromQL, which can read every namespace's metrics
+    #[arg(long, requires = "plans")]
+    allow_queries: bool,
+}
+
+impl Plans {
+    fn settings(&self) -> Result<Option<Planning>> {
+        let (token, ca) = (self.prometheus_token_file.as_deref(), self.prometheus_ca.as_deref());
+        let client =
+            self.prometheus.as_ref().map(|url| ration_prometheus::Client::new(url, token, ca));
+        let planning =
+            Planning { prometheus: client.transpose()?, allows_queries: self.allow_queries };
+        Ok(self.plans.then_some(planning))
+    }
 }
 
 /// The chart passes these, from the same values as the agents' settings.
@@ -115,9 +149,8 @@ pub fn run(args: Args) -> Result<()> {
         extender_client_ca: args.extender_client_ca,
         lease: args.lease,
         drop_in: args.webhook.settings(),
-        autoscaling: args.autoscale.map(|mode| Autoscaling {
-            dry_run: mode == Autoscale::DryRun,
-            max_replicas: args.max_replicas,
-        }),
+        autoscaling: args.autoscale.map(|mode| Autoscaling { dry_run: mode == Autoscale::DryRun }),
+        planning: args.plans.settings()?,
+        max_replicas: args.max_replicas,
     })?)
 }

@@ -1,8 +1,8 @@
-//! `ration get`: pods, nodes, accounts, GPUs and trials, as a table, JSON or YAML.
+//! `ration get`: pods, nodes, accounts, GPUs, trials and plans, as a table, JSON or YAML.
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use ration_proto::v1::{self, Account, Node, Pod, Trial};
 use serde::Serialize;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::client::{Need, Server};
 use crate::options::Filter;
 use crate::output::{self, amount, complain, gibibytes, or_dash, say, table};
-use crate::trials;
+use crate::{plans, trials};
 
 #[derive(clap::Subcommand)]
 pub enum What {
@@ -51,6 +51,17 @@ pub enum What {
     Trials {
         #[arg(short, long, default_value = "table")]
         output: Format,
+    },
+    /// Each TokenPlan's workloads: their goals, latencies and shares
+    #[command(visible_alias = "plan", aliases = ["tokenplans", "tokenplan"])]
+    Plans {
+        /// Show this plan alone
+        name: Option<String>,
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+        /// Every namespace, not the kubeconfig's
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
     },
 }
 
@@ -263,6 +274,10 @@ pub fn run(what: What, server: &Server) -> Result<()> {
             let none = "no workload is observed; label a namespace ration.dev/mode=observe";
             return show(&trials::add_up(chosen), output, TRIAL, WIDE_TRIAL, none);
         }
+        What::Plans { name, output, all_namespaces } => {
+            let namespace = if all_namespaces { "" } else { &client.namespace };
+            return show_plans(plans::list(&client, namespace)?, name, namespace, output);
+        }
         What::Pods { name, output, watch, filter } => (name, output, watch, filter),
     };
     let request = filter.to_request(&client);
@@ -292,6 +307,26 @@ pub fn run(what: What, server: &Server) -> Result<()> {
         writeln!(io::stdout(), "{}", if output == Format::Yaml { "---" } else { "" })?;
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
+}
+
+fn show_plans(
+    mut all: Vec<v1::Plan>,
+    name: Option<String>,
+    namespace: &str,
+    output: Format,
+) -> Result<()> {
+    let place = match namespace {
+        "" => String::new(),
+        namespace => format!(" in the namespace {namespace}; -A lists all"),
+    };
+    if let Some(name) = name {
+        all.retain(|plan| plan.name == name);
+        ensure!(!all.is_empty(), "there is no plan named {name:?}{place}");
+    }
+    if all.is_empty() || matches!(output, Format::Json | Format::Yaml) {
+        return show(&all, output, &[], &[], &format!("no plans found{place}"));
+    }
+    Ok(table(&plans::rows(&all, output == Format::Wide))?)
 }
 
 pub fn show<T: Serialize>(

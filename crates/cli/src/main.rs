@@ -16,6 +16,7 @@ mod options;
 mod output;
 mod place;
 mod plan;
+mod plans;
 mod plot;
 mod replace;
 mod replay;
@@ -79,7 +80,7 @@ enum Command {
     Top(Filter),
     /// Add up what jobs have used, by account, owner, namespace, pod or job
     Usage(usage::Args),
-    /// Say why a pod's limits are what they are, or how a job went
+    /// Say why a pod's limits are what they are, how a job went, or what a TokenPlan does
     Explain(PodName),
     /// Rank the nodes for a new pod, with reasons
     Place(place::Args),

@@ -1,11 +1,16 @@
 //! What the decision loop shares with the extender, the API and the metrics.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 use ration_api::{Metric, label, write_all};
+use ration_kube::token_plan::TokenPlan;
 use ration_planner::{Cluster, Election, Signals};
+
+use crate::plan_views;
 
 #[rustfmt::skip]
 const PRIMARY: [Metric<bool>; 1] = [
@@ -31,6 +36,8 @@ pub(crate) struct Decisions {
     pub(crate) election: Mutex<Election>,
     /// Each workload's labels and signals.
     pub(crate) workloads: Mutex<Vec<(String, Signals)>>,
+    /// Unset if plans are off.
+    pub(crate) plans: OnceLock<Store<TokenPlan>>,
     pub(crate) filter_calls: AtomicU64,
     pub(crate) prioritize_calls: AtomicU64,
 }
@@ -42,6 +49,7 @@ impl Default for Decisions {
             cluster: Mutex::default(),
             election: Mutex::default(),
             workloads: Mutex::default(),
+            plans: OnceLock::new(),
             filter_calls: AtomicU64::default(),
             prioritize_calls: AtomicU64::default(),
         }
@@ -66,6 +74,8 @@ impl Decisions {
         let workloads: Vec<_> =
             workloads.iter().map(|(labels, mean)| (labels.clone(), mean)).collect();
         write_all(&mut text, &WORKLOAD, &workloads);
+        let plans = self.plans.get().map(|plans| plan_views::list(plans, ""));
+        plan_views::write_metrics(&mut text, &plans.unwrap_or_default());
         text
     }
 }

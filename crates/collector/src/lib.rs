@@ -8,6 +8,8 @@ mod decisions;
 mod extender;
 mod kubernetes;
 mod nodes;
+mod plan_service;
+mod plan_views;
 mod ranking;
 mod readings;
 mod reports;
@@ -21,13 +23,15 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ration_api::{Error, Gate, LARGEST_REQUEST_BYTES, Listener, api_routes, metrics_route};
 use ration_proto::v1::collector_service_server::{self, CollectorServiceServer};
 use ration_proto::v1::placement_service_server::{self, PlacementServiceServer};
+use ration_proto::v1::plan_service_server::{self, PlanServiceServer};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::kubernetes::Controller;
+use crate::kubernetes::{Controller, MOST_QUERIES};
 use crate::nodes::Nodes;
+use crate::plan_service::PlanList;
 use crate::ranking::Ranking;
 use crate::reports::{LARGEST_REPORT_BYTES, Reports};
-pub use crate::settings::{Autoscaling, DropIn, Settings};
+pub use crate::settings::{Autoscaling, DropIn, Planning, Settings};
 
 async fn gate(settings: &Settings) -> Result<Gate, Error> {
     let by_certificate = settings.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
@@ -49,7 +53,7 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
     // A few threads are plenty, and each that a large host would add has an allocator arena.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
-        .max_blocking_threads(2)
+        .max_blocking_threads(2 + MOST_QUERIES)
         .enable_all()
         .build();
     runtime.map_err(failed)?.block_on(async {
@@ -57,13 +61,11 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
         let nodes =
             Arc::new(Nodes::new(gate(&settings).await?, settings.drop_after, settings.max_nodes));
         extender::start(&settings, Arc::clone(&nodes.decisions)).await?;
-        if let Some(drop_in) = settings.drop_in {
+        if let Some(drop_in) = settings.drop_in.clone() {
             webhook::start(drop_in).await?;
         }
-        let controller = match settings.lease {
-            Some(lease) => {
-                Some(Controller::start(lease, settings.autoscaling, &nodes.decisions).await?)
-            }
+        let controller = match settings.lease.clone() {
+            Some(lease) => Some(Controller::start(lease, &settings, &nodes).await?),
             None => None,
         };
         let listener = Listener::bind(settings.listen, settings.tls, settings.plaintext).await?;
@@ -71,12 +73,18 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
             .max_decoding_message_size(LARGEST_REPORT_BYTES);
         let ranking = PlacementServiceServer::new(Ranking(Arc::clone(&nodes)))
             .max_decoding_message_size(LARGEST_REQUEST_BYTES);
-        let services =
-            [collector_service_server::SERVICE_NAME, placement_service_server::SERVICE_NAME];
+        let plans = PlanServiceServer::new(PlanList(Arc::clone(&nodes)))
+            .max_decoding_message_size(LARGEST_REQUEST_BYTES);
+        let services = [
+            collector_service_server::SERVICE_NAME,
+            placement_service_server::SERVICE_NAME,
+            plan_service_server::SERVICE_NAME,
+        ];
         let grpc = api_routes(Arc::clone(&nodes), &services)
             .await?
             .add_service(reports)
-            .add_service(ranking);
+            .add_service(ranking)
+            .add_service(plans);
         let router = grpc.prepare().into_axum_router().merge(metrics_route(Arc::clone(&nodes)));
         tracing::info!(listen = %listener.address(), "collector started");
         tokio::select! {

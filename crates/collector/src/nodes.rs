@@ -29,6 +29,10 @@ struct Entry {
 }
 
 impl Entry {
+    fn view(&self) -> NodeView {
+        NodeView { age: self.reported.elapsed(), stale: self.is_stale(), ..self.view.clone() }
+    }
+
     fn is_stale(&self) -> bool {
         self.errands.is_closed() || self.reported.elapsed() > STALE_AFTER
     }
@@ -79,12 +83,11 @@ impl Nodes {
     }
 
     pub(crate) fn views(&self) -> Vec<NodeView> {
-        let view = |entry: &Entry| NodeView {
-            age: entry.reported.elapsed(),
-            stale: entry.is_stale(),
-            ..entry.view.clone()
-        };
-        self.entries.read().values().map(view).collect()
+        self.entries.read().values().map(Entry::view).collect()
+    }
+
+    pub(crate) fn view(&self, node: &str) -> Option<NodeView> {
+        self.entries.read().get(node).map(Entry::view)
     }
 
     pub(crate) async fn keep_dropping_silent(&self) {
@@ -100,7 +103,11 @@ impl Nodes {
         }
     }
 
-    async fn pass_on(&self, node: &str, command: v1::Command) -> Result<v1::Pod, Status> {
+    pub(crate) async fn pass_on(
+        &self,
+        node: &str,
+        command: v1::Command,
+    ) -> Result<v1::Pod, Status> {
         let unreachable = || {
             Status::unavailable(format!(
                 "the agent on {node} is unreachable, so nothing was changed"

@@ -8,7 +8,7 @@ use ration_proto::v1;
 /// More tokens or percent than any node has.
 const LARGEST: f64 = 1e9;
 
-fn sane(value: f64) -> f64 {
+pub(crate) fn sane(value: f64) -> f64 {
     if value.is_nan() { 0.0 } else { value.clamp(0.0, LARGEST) }
 }
 

@@ -8,7 +8,7 @@ use ration_api::ServerTls;
 use ration_kube::drop_in::Rates;
 
 /// How the collector is to run.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Settings {
     /// Where agents, clients and Prometheus reach it.
     pub listen: SocketAddr,
@@ -32,6 +32,10 @@ pub struct Settings {
     pub lease: Option<String>,
     /// How it scales workloads, if it does. That needs the Lease.
     pub autoscaling: Option<Autoscaling>,
+    /// How it follows TokenPlans, if it does. That needs the Lease.
+    pub planning: Option<Planning>,
+    /// The most replicas that a workload or a plan may ask for.
+    pub max_replicas: u32,
     /// How it converts the pods of steered namespaces, if it does.
     pub drop_in: Option<DropIn>,
 }
@@ -54,6 +58,13 @@ pub struct DropIn {
 pub struct Autoscaling {
     /// Only say what would be done, whatever a workload asks.
     pub dry_run: bool,
-    /// The largest maximum that a workload may state.
-    pub max_replicas: u32,
+}
+
+/// What plans may read.
+#[derive(Clone)]
+pub struct Planning {
+    /// Where latencies come from. With none, no goal has data.
+    pub prometheus: Option<ration_prometheus::Client>,
+    /// Whether a goal may be any PromQL, which can read every namespace.
+    pub allows_queries: bool,
 }

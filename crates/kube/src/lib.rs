@@ -13,6 +13,7 @@ mod outbox;
 mod quantity;
 mod requests;
 mod said;
+pub mod token_plan;
 mod watch;
 mod workload;
 

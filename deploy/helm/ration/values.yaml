@@ -32,7 +32,7 @@ defaults:
   # Let a pod that is out of tokens use for free what paying pods leave.
   borrow: false
 
-# What annotations may ask for. kuscale, fullQueue and bank can mint tokens.
+# What annotations and plans may ask for. kuscale, fullQueue and bank can mint tokens.
 allow:
   pause: true
   kuscale: false
@@ -43,6 +43,8 @@ allow:
   borrow: false
   # For how long a pod with `ration.dev/borrow: until-ready` may borrow while it starts. "0s" forbids it.
   untilReady: 5m
+  # Let a TokenPlan's goal be any PromQL, which can read every namespace's metrics.
+  queries: false
 
 shim:
   # Make CUDA sleep, not spin, while it waits for the GPU.
@@ -123,13 +125,25 @@ scheduler:
       cpu: 100m
       memory: 128Mi
 
-# For Deployments and StatefulSets with the annotation ration.dev/autoscale.
+# For Deployments and StatefulSets with the annotation ration.dev/autoscale. TokenPlans change counts only if this
+# is on, and is no dry run.
 autoscaling:
   enabled: true
   # Only say in Events what would be done.
   dryRun: false
-  # The largest ration.dev/max-replicas that is accepted.
+  # The largest ration.dev/max-replicas, or replicas.max in a TokenPlan, that is accepted.
   maxReplicas: 100
+
+# TokenPlans: latency goals within a team's total.
+plans:
+  enabled: true
+  prometheus:
+    # Where goals' latencies come from, such as http://prometheus-operated.monitoring:9090.
+    url: ""
+    # Secrets in the release's namespace, if it needs them: one with a bearer token under the key "token", and
+    # one with the authority of its certificate under "ca.crt".
+    tokenSecret: ""
+    caSecret: ""
 
 # Directories on the nodes.
 kubeletDir: /var/lib/kubelet

@@ -124,6 +124,18 @@ pub fn have_programs(programs: &[&str]) -> bool {
     programs.iter().all(|program| have(program, find_program(program).is_some()))
 }
 
+/// The PromQL of every panel of the dashboard, for all namespaces and nodes.
+pub fn dashboard_queries() -> Vec<String> {
+    let text = std::fs::read(in_repository("deploy/monitoring/dashboard.json")).unwrap();
+    let dashboard: serde_json::Value = serde_json::from_slice(&text).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let queries = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
+    let filled = |query: &str| {
+        query.replace("$namespace", ".*").replace("$node", ".*").replace("$__rate_interval", "1m")
+    };
+    queries.map(|target| filled(target["expr"].as_str().unwrap())).collect()
+}
+
 /// Makes `NAME.crt` and `NAME.key`, signed by `authority` or, with none, as an authority.
 pub fn certify(dir: &Path, name: &str, subject: &str, authority: Option<&str>) {
     let mut line = format!(

@@ -12,6 +12,7 @@ use ration_api::{Bearer, ClientTls, Connection, Url, dial_tcp};
 use ration_proto::v1;
 use ration_proto::v1::agent_service_client::AgentServiceClient;
 use ration_proto::v1::placement_service_client::PlacementServiceClient;
+use ration_proto::v1::plan_service_client::PlanServiceClient;
 use ration_proto::v1::pod_service_client::PodServiceClient;
 use tokio::runtime::Runtime;
 use tonic::{Code, Response, Status};
@@ -246,6 +247,11 @@ impl Client {
 
     pub fn placement(&self) -> PlacementServiceClient<Connection> {
         PlacementServiceClient::new(self.connection.clone())
+    }
+
+    pub fn plans(&self) -> PlanServiceClient<Connection> {
+        PlanServiceClient::new(self.connection.clone())
+            .max_decoding_message_size(LARGEST_ANSWER_BYTES)
     }
 
     pub fn nodes(&self) -> Result<Vec<v1::Node>> {

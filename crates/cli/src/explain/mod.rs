@@ -1,4 +1,4 @@
-//! `ration explain`: the reason for a pod's limits, or how a job went, in a few plain lines.
+//! `ration explain`: the reason for a pod's limits, how a job went or what a plan does, in a few plain lines.
 
 mod lead;
 
@@ -11,6 +11,7 @@ pub use self::lead::label;
 use crate::client::{Client, Failure, Need, Server};
 use crate::options::PodName;
 use crate::output::{amount, say, timestamp};
+use crate::plans;
 
 pub fn run(PodName { name, node }: PodName, server: &Server) -> Result<()> {
     let client = server.connect(Need::Read)?;
@@ -32,7 +33,13 @@ pub fn run(PodName { name, node }: PodName, server: &Server) -> Result<()> {
                 meanings.find_map(|(name, owner)| last_job(&client, name, owner).transpose());
             found.ok_or(unknown)??
         }
-        Err(error) => return Err(error),
+        Err(error) => {
+            // A tenant may not look for a pod in a namespace called "plan".
+            let may_be_a_plan =
+                [Code::NotFound, Code::PermissionDenied].map(|it| Failure::is(&error, Some(it)));
+            let plan = may_be_a_plan.contains(&true).then(|| plans::find(&client, &name)).flatten();
+            return Ok(plans::explain(&plan.ok_or(error)?).iter().try_for_each(say)?);
+        }
     };
     let lines = match pod.state.as_str() {
         "ended" => recount(&pod),
@@ -128,6 +135,12 @@ pub fn explain(pod: &Pod) -> Vec<String> {
         return lines;
     }
     lines.push(format!("It {income}, under the {policy} policy."));
+    lines.extend((!pod.plan.is_empty()).then(|| {
+        format!(
+            "A TokenPlan has set that: `ration explain plan/{} -n {}` says why.",
+            pod.plan, pod.namespace
+        )
+    }));
     if pod.state == "observed" {
         lines.push(format!(
             "These are the limits that it would have. So far it would need {} tokens and {} GPU slot(s).",

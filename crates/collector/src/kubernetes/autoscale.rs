@@ -1,6 +1,7 @@
 //! Stepping each workload's scaler, and passing its plans on. No I/O and no clock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ration_kube::Note;
@@ -68,7 +69,7 @@ impl Autoscaler {
     pub(super) fn decide(
         &mut self,
         now: Duration,
-        workloads: &[Workload],
+        workloads: &[Arc<Workload>],
         hpa_targets: Option<&HashSet<String>>,
         crews: &BTreeMap<String, Crew>,
         mut send: impl FnMut(Write) -> bool,
@@ -76,7 +77,7 @@ impl Autoscaler {
         // Until the HPAs are known, any workload may have one.
         let Some(hpa_targets) = hpa_targets else { return };
         let mut before = std::mem::take(&mut self.tracks);
-        for workload in workloads {
+        for workload in workloads.iter().filter(|it| it.rules.is_some()) {
             let uid = &workload.reference.uid;
             let mut track = before.remove(uid).unwrap_or_default();
             let crew = crews.get(&workload.key).copied().unwrap_or_default();
@@ -97,7 +98,7 @@ impl Autoscaler {
         scaler: &mut Scaler,
     ) -> Option<Write> {
         let Workload { reference, replicas: from, .. } = workload;
-        let rules = match &workload.rules {
+        let rules = match workload.rules.as_ref()? {
             Ok(rules) if !has_hpa => rules,
             left_alone => {
                 *scaler = Scaler::default();
@@ -150,7 +151,8 @@ mod tests {
                 key: KEY.into(),
                 reference: ObjectReference { uid: Some("first".into()), ..Default::default() },
                 replicas: 2,
-                rules: Rules::parse(&annotations.into(), 100).unwrap(),
+                rules: Rules::parse(&annotations.into(), 100),
+                ..Workload::default()
             };
             let (autoscaler, hpa_targets) = (Autoscaler::new(dry_run), Some(HashSet::new()));
             Self { autoscaler, workload, hpa_targets, is_primary: true }
@@ -161,7 +163,8 @@ mod tests {
             let replicas = Replicas { ready: self.workload.replicas, ..Default::default() };
             let signals = Some(Signals { demand: 2.0, ..Default::default() });
             let crews = [(KEY.to_owned(), Crew { replicas, signals })].into();
-            let (workloads, hpa_targets) = ([self.workload.clone()], self.hpa_targets.as_ref());
+            let (workloads, hpa_targets) =
+                ([Arc::new(self.workload.clone())], self.hpa_targets.as_ref());
             let mut sent = Vec::new();
             for second in seconds {
                 let now = Duration::from_secs(second);

@@ -2,7 +2,9 @@
 
 mod autoscale;
 mod lease;
+mod plans;
 mod pods;
+mod quotas;
 mod workloads;
 mod writer;
 
@@ -19,35 +21,36 @@ use ration_planner::{Replicas, Signals};
 
 use self::autoscale::{Autoscaler, Crew};
 use self::lease::Candidate;
+pub(crate) use self::plans::MOST_QUERIES;
+use self::plans::Plans;
 pub(crate) use self::pods::TokenPod;
 use self::workloads::Workloads;
 use self::writer::{Write, Writer};
 use crate::decisions::Decisions;
-use crate::settings::Autoscaling;
+use crate::nodes::Nodes;
+use crate::settings::Settings;
 
 /// A pod comes into this selection when it is bound, and leaves when its resources are free again.
 const ON_A_NODE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
-/// What it takes to scale workloads.
-struct ScaleLoop {
-    workloads: Workloads,
-    autoscaler: Mutex<Autoscaler>,
-    writer: Writer,
-}
-
 pub(crate) struct Controller {
     decisions: Arc<Decisions>,
     candidate: Arc<Candidate>,
-    pods: Mirror<TokenPod>,
-    scale_loop: Option<ScaleLoop>,
+    pods: Mirror<Arc<TokenPod>>,
+    /// None if nothing needs them.
+    workloads: Option<Workloads>,
+    autoscaler: Option<(Mutex<Autoscaler>, Writer)>,
+    plans: Arc<Plans>,
 }
 
 impl Controller {
     pub(crate) async fn start(
         lease: String,
-        autoscaling: Option<Autoscaling>,
-        decisions: &Arc<Decisions>,
+        settings: &Settings,
+        nodes: &Arc<Nodes>,
     ) -> Result<Arc<Self>, Error> {
+        let Settings { autoscaling, planning, max_replicas, .. } = settings;
+        let decisions = &nodes.decisions;
         let client = Client::try_default()
             .await
             .map_err(|error| Error(format!("cannot find the Kubernetes API: {error}")))?;
@@ -56,16 +59,19 @@ impl Controller {
         let writer = || Writer::start(client.clone(), &candidate.name, Arc::clone(decisions));
         let (books, events) = (Arc::clone(decisions), writer());
         let on_a_node = watcher::Config::default().fields(ON_A_NODE);
-        let pods =
-            Mirror::start(Api::all(client.clone()), on_a_node, TokenPod::of, move |change| {
-                keep_books(&books, &events, change);
-            });
-        let scale_loop = autoscaling.map(|allowed| ScaleLoop {
-            workloads: Workloads::watch(&client, allowed.max_replicas),
-            autoscaler: Mutex::new(Autoscaler::new(allowed.dry_run)),
-            writer: writer(),
+        let digest = |pod: &_| TokenPod::of(pod).map(Arc::new);
+        let pods = Mirror::start(Api::all(client.clone()), on_a_node, digest, move |change| {
+            keep_books(&books, &events, change);
         });
-        Ok(Arc::new(Self { decisions: Arc::clone(decisions), candidate, pods, scale_loop }))
+        Ok(Arc::new(Self {
+            decisions: Arc::clone(decisions),
+            workloads: (autoscaling.is_some() || planning.is_some())
+                .then(|| Workloads::watch(&client, *max_replicas)),
+            autoscaler: autoscaling.map(|it| (Mutex::new(Autoscaler::new(it.dry_run)), writer())),
+            plans: Plans::start(&client, settings, Arc::clone(nodes), writer()),
+            candidate,
+            pods,
+        }))
     }
 
     /// One turn of the loop, after the nodes have been observed.
@@ -74,10 +80,14 @@ impl Controller {
         let labelled =
             crews.iter().filter_map(|(workload, crew)| Some((labels(workload)?, crew.signals?)));
         *self.decisions.workloads.lock() = labelled.collect();
-        if let Some(ScaleLoop { workloads, autoscaler, writer }) = &self.scale_loop {
-            let (opted_in, hpa_targets) = (workloads.opted_in(), workloads.hpa_targets());
+        let Some(watched) = &self.workloads else { return };
+        let (Some(workloads), hpa_targets) = (watched.all(), watched.hpa_targets()) else { return };
+        if let Some((autoscaler, writer)) = &self.autoscaler {
             let send = |write| writer.send(write);
-            autoscaler.lock().decide(now, &opted_in, hpa_targets.as_ref(), &crews, send);
+            autoscaler.lock().decide(now, &workloads, hpa_targets.as_ref(), &crews, send);
+        }
+        if let Some(hpa_targets) = hpa_targets {
+            self.pods.read(|pods| self.plans.observe(now, pods, &workloads, &hpa_targets));
         }
     }
 
@@ -115,7 +125,7 @@ fn labels(workload: &str) -> Option<String> {
 }
 
 /// Tells the cluster's view which pods are where, and a new pod's owner what its node was like.
-fn keep_books(decisions: &Decisions, events: &Writer, change: Change<TokenPod>) {
+fn keep_books(decisions: &Decisions, events: &Writer, change: Change<Arc<TokenPod>>) {
     let mut cluster = decisions.cluster.lock();
     let pod = match change {
         Change::Gone(pod) => return cluster.release(&pod.name),

@@ -2,10 +2,12 @@
 
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::ResourceExt;
+use ration_kube::token_plan::WorkloadKind;
 use ration_kube::{KUSCALE_TOKEN_RESOURCE, Requests, TOKEN_RESOURCE, reference, workload};
 use ration_planner::Request;
 
-use super::workloads;
+use super::quotas::Scope;
+use super::workloads::{self, KNATIVE_LABEL};
 
 /// A pod that asks for tokens or slots.
 #[derive(Debug)]
@@ -20,6 +22,9 @@ pub(crate) struct TokenPod {
     pub(super) is_leaving: bool,
     /// Its memory limit, or else its request.
     pub(super) memory_allowed: Option<u64>,
+    /// The key of its Knative service, if it has one.
+    knative: Option<String>,
+    pub(super) scope: Scope,
 }
 
 impl TokenPod {
@@ -49,7 +54,20 @@ impl TokenPod {
             is_ready: conditions.any(|each| each.type_ == "Ready" && each.status == "True"),
             is_leaving: pod.metadata.deletion_timestamp.is_some(),
             memory_allowed: requests.memory_allowed.map(|bytes| bytes as u64),
+            knative: (pod.labels().get(KNATIVE_LABEL)).map(|service| {
+                workloads::key(&namespace, WorkloadKind::KnativeService.name(), service)
+            }),
+            scope: Scope::of(pod),
         })
+    }
+
+    pub(super) fn uid(&self) -> &str {
+        self.reference.uid.as_deref().unwrap_or_default()
+    }
+
+    /// The one workload that a plan can have it under.
+    pub(super) fn planned_as(&self) -> &str {
+        self.knative.as_ref().unwrap_or(&self.request.workload)
     }
 }
 

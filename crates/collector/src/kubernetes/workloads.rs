@@ -1,15 +1,18 @@
 //! What decisions need to know of a Deployment, a StatefulSet or a HorizontalPodAutoscaler.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, PodTemplateSpec};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
-use ration_kube::Mirror;
+use ration_kube::{KUSCALE_TOKEN_RESOURCE, Mirror, Requests, TOKEN_RESOURCE};
 use ration_planner::{InvalidRules, Rules};
 
+/// On the pods of all the revisions of a Knative service.
+pub(super) const KNATIVE_LABEL: &str = "serving.knative.dev/service";
 /// No longer kind or name is a real one, and a pod's owner may be made up.
 const LONGEST_PART: usize = 253;
 
@@ -31,45 +34,59 @@ fn target(hpa: &HorizontalPodAutoscaler) -> Option<String> {
     Some(key(&hpa.namespace()?, &target.kind, &target.name))
 }
 
-/// A workload that has opted in.
-#[derive(Debug, Clone)]
+/// A Deployment or a StatefulSet.
+#[derive(Debug, Clone, Default)]
 pub(super) struct Workload {
     pub(super) key: String,
     /// With the version that the rest was read from.
     pub(super) reference: ObjectReference,
     pub(super) replicas: u32,
-    pub(super) rules: Result<Rules, InvalidRules>,
+    /// None unless it has opted in to be scaled.
+    pub(super) rules: Option<Result<Rules, InvalidRules>>,
+    /// What a new pod asks for.
+    pub(super) tokens: f64,
+    /// The Knative service that it is a revision of, if any.
+    pub(super) knative: Option<String>,
 }
 
 impl Workload {
     fn of<K: Resource<DynamicType = ()>>(
         object: &K,
         replicas: Option<i32>,
+        template: &PodTemplateSpec,
         most_replicas: u32,
-    ) -> Option<Self> {
-        let rules = Rules::parse(object.annotations(), most_replicas)?;
-        object.meta().deletion_timestamp.is_none().then_some(Self {
+    ) -> Option<Arc<Self>> {
+        let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
+        let requests =
+            Requests::of(template.spec.as_ref()?, &[TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE]);
+        object.meta().deletion_timestamp.is_none().then_some(Arc::new(Self {
             key: key(&object.namespace()?, &K::kind(&()), &object.name_any()),
             reference: ObjectReference {
                 resource_version: object.resource_version(),
                 ..object.object_ref(&())
             },
             replicas: replicas?.try_into().ok()?,
-            rules,
-        })
+            rules: Rules::parse(object.annotations(), most_replicas),
+            tokens: requests.tokens,
+            knative: labels.and_then(|labels| labels.get(KNATIVE_LABEL).cloned()),
+        }))
     }
 }
 
 /// The cluster's workloads and HPAs, kept up to date.
 pub(super) struct Workloads {
-    kinds: [Mirror<Workload>; 2],
+    kinds: [Mirror<Arc<Workload>>; 2],
     hpa_targets: Mirror<String>,
 }
 
 impl Workloads {
     pub(super) fn watch(client: &Client, most: u32) -> Self {
-        let deployment = move |it: &Deployment| Workload::of(it, it.spec.as_ref()?.replicas, most);
-        let set = move |it: &StatefulSet| Workload::of(it, it.spec.as_ref()?.replicas, most);
+        let deployment = move |it: &Deployment| {
+            it.spec.as_ref().and_then(|spec| Workload::of(it, spec.replicas, &spec.template, most))
+        };
+        let set = move |it: &StatefulSet| {
+            it.spec.as_ref().and_then(|spec| Workload::of(it, spec.replicas, &spec.template, most))
+        };
         Self {
             kinds: [
                 Mirror::start(Api::all(client.clone()), Config::default(), deployment, |_| {}),
@@ -79,9 +96,13 @@ impl Workloads {
         }
     }
 
-    pub(super) fn opted_in(&self) -> Vec<Workload> {
-        let listed = |kind: &Mirror<_>| kind.read(|all| all.values().cloned().collect::<Vec<_>>());
-        self.kinds.iter().filter_map(listed).flatten().collect()
+    /// None until both kinds have been listed.
+    pub(super) fn all(&self) -> Option<Vec<Arc<Workload>>> {
+        let [deployments, sets] = self
+            .kinds
+            .each_ref()
+            .map(|kind| kind.read(|all| Vec::from_iter(all.values().cloned())));
+        Some([deployments?, sets?].concat())
     }
 
     /// Their keys. None until the HPAs have been listed.

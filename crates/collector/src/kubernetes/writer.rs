@@ -81,7 +81,7 @@ pub(super) async fn outcome<T>(
     }
 }
 
-async fn apply(client: &Client, scaling: &Scaling) -> Option<Note> {
+pub(super) async fn apply(client: &Client, scaling: &Scaling) -> Option<Note> {
     let Scaling { workload, from, to, reason } = scaling;
     let ObjectReference { kind, namespace, name, resource_version, .. } = workload.clone();
     let (kind, namespace, name, version) = (kind?, namespace?, name?, resource_version?);

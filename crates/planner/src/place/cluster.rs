@@ -9,6 +9,7 @@ use super::node::{Booking, Node, Stay};
 use super::verdict::Verdict;
 use crate::reading::NodeReading;
 use crate::replicas::Signals;
+use crate::tokens::Pulse;
 
 /// How long the scheduler may take to bind a pod to the node that it has chosen.
 const BINDING: Duration = Duration::from_secs(5);
@@ -134,6 +135,12 @@ impl Cluster {
         let home = self.homes.get(pod).and_then(|home| self.nodes.get(home));
         Some(home.map_or(pod, |node| node.workload_of(pod)))
             .filter(|workload| self.workloads.mix(workload).is_some())
+    }
+
+    /// A pod's last second, if a fresh report of that node shows it.
+    pub fn pulse(&self, node: &str, pod: &str) -> Option<Pulse> {
+        let node = self.nodes.get(node)?;
+        Some(Pulse::of(node.pod(pod)?, node.fresh()?.prices))
     }
 
     /// A bound pod's signals, if a fresh report shows it. `memory_bytes` is what it may use.

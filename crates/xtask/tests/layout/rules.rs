@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::imports::{Crate, Import, Target};
 
 /// What each package may depend on, of the workspace's own. Any other may depend on none.
-const ARROWS: [(&str, &[&str]); 9] = [
+const ARROWS: [(&str, &[&str]); 10] = [
     (
         "ration",
         &[
@@ -15,6 +15,7 @@ const ARROWS: [(&str, &[&str]); 9] = [
             "ration-collector",
             "ration-logs",
             "ration-planner",
+            "ration-prometheus",
             "ration-sim",
             // The CLI is also a client, parses terms, and runs commands under the shim.
             "ration-api",
@@ -38,11 +39,19 @@ const ARROWS: [(&str, &[&str]); 9] = [
     ),
     (
         "ration-collector",
-        &["ration-api", "ration-kube", "ration-planner", "ration-policy", "ration-proto"],
+        &[
+            "ration-api",
+            "ration-kube",
+            "ration-planner",
+            "ration-policy",
+            "ration-prometheus",
+            "ration-proto",
+        ],
     ),
     ("ration-api", &["ration-proto"]),
     ("ration-logs", &["ration-policy", "ration-sim"]),
     ("ration-planner", &["ration-policy"]),
+    ("ration-prometheus", &["ration-api", "ration-logs"]),
     ("ration-sim", &["ration-policy"]),
     ("gemini-shim", &["ration-shim-protocol"]),
     ("xtask", &["ration-cores"]),

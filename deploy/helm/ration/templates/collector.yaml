@@ -1,15 +1,22 @@
-{{- /* Takes the chart's root and "placement" or "autoscaling". Empty if that is off, as both are in a trial. */ -}}
+{{- /* Takes the chart's root and "placement", "autoscaling" or "plans". Empty if that is off, as all are in a trial. */ -}}
 {{- define "ration.decides" -}}
 {{- $values := (index . 0).Values -}}
-{{ if and $values.collector.enabled (not $values.observe.enabled) (index $values (index . 1)).enabled }}yes{{ end }}
+{{ if and $values.collector.enabled (not $values.observe.enabled) (dig (index . 1) "enabled" true $values.AsMap) }}yes{{ end }}
+{{- end }}
+
+{{- define "ration.hasPrimary" -}}
+{{ range list "placement" "autoscaling" "plans" }}{{ include "ration.decides" (list $ .) }}{{ end }}
 {{- end }}
 
 {{- if .Values.collector.enabled }}
 {{- $prefix := include "ration.name" . }}
 {{- $places := include "ration.decides" (list . "placement") }}
 {{- $scales := include "ration.decides" (list . "autoscaling") }}
+{{- $plans := include "ration.decides" (list . "plans") }}
+{{- $prometheus := and $plans (.Values.plans).prometheus | default dict }}
+{{- $hasPrimary := include "ration.hasPrimary" . }}
 {{- $converts := include "ration.converts" . }}
-{{- if or $places $scales }}
+{{- if $hasPrimary }}
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {{- include "ration.metadata" (list . "collector") | nindent 2 }}
@@ -53,7 +60,7 @@ spec:
         - name: collector
           {{- include "ration.image" . | nindent 10 }}
           command: [ration, collector, --listen, "[::]:7470", --kubernetes-auth, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
-          {{- if or $places $scales $converts }}
+          {{- if or $hasPrimary $converts }}
           args:
             {{- if $converts }}
             - "--webhook-listen=[::]:7473"
@@ -65,7 +72,7 @@ spec:
             - --convert-gpus
             {{- end }}
             {{- end }}
-            {{- if or $places $scales }}
+            {{- if $hasPrimary }}
             - --lease={{ $prefix }}-collector
             {{- end }}
             {{- if $places }}
@@ -75,6 +82,21 @@ spec:
             {{- if $scales }}
             - --autoscale={{ ternary "dry-run" "on" .Values.autoscaling.dryRun }}
             - --max-replicas={{ int .Values.autoscaling.maxReplicas }}
+            {{- end }}
+            {{- if $plans }}
+            - --plans
+            {{- if .Values.allow.queries }}
+            - --allow-queries
+            {{- end }}
+            {{- end }}
+            {{- with $prometheus.url }}
+            - {{ printf "--prometheus=%s" . | toJson }}
+            {{- if $prometheus.tokenSecret }}
+            - --prometheus-token-file=/prometheus/token
+            {{- end }}
+            {{- if $prometheus.caSecret }}
+            - --prometheus-ca=/prometheus-ca/ca.crt
+            {{- end }}
             {{- end }}
           {{- end }}
           securityContext: {{- include "ration.securityContext" 65532 | nindent 12 }}
@@ -102,7 +124,19 @@ spec:
             {{- if $converts }}
             - {name: webhook, mountPath: /webhook, readOnly: true}
             {{- end }}
+            {{- if $prometheus.tokenSecret }}
+            - {name: prometheus, mountPath: /prometheus, readOnly: true}
+            {{- end }}
+            {{- if $prometheus.caSecret }}
+            - {name: prometheus-ca, mountPath: /prometheus-ca, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $prometheus.tokenSecret }}
+        - {name: prometheus, secret: {secretName: {{ toJson . }}, items: [{key: token, path: token}]}}
+        {{- end }}
+        {{- with $prometheus.caSecret }}
+        - {name: prometheus-ca, secret: {secretName: {{ toJson . }}, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- end }}
         {{- if $converts }}
         - {name: webhook, secret: {secretName: {{ $prefix }}-webhook-tls}}
         {{- end }}

@@ -52,19 +52,28 @@ subjects:
 
 {{- define "ration.collectorRules" }}
 {{- include "ration.reviewRules" . }}
-{{- if or (include "ration.decides" (list . "placement")) (include "ration.decides" (list . "autoscaling")) }}
+{{- $scales := include "ration.decides" (list . "autoscaling") }}
+{{- $plans := include "ration.decides" (list . "plans") }}
+{{- if include "ration.hasPrimary" . }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 {{- if include "ration.converts" . }}
-- {apiGroups: [""], resources: [namespaces, nodes, limitranges, resourcequotas], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
 {{- end }}
-{{- if include "ration.decides" (list . "autoscaling") }}
+{{- if or $plans (include "ration.converts" .) }}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+{{- end }}
+{{- if or $scales $plans }}
 - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
-{{- if not .Values.autoscaling.dryRun }}
+{{- end }}
+{{- if and $scales (not .Values.autoscaling.dryRun) }}
 - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [update]}
 {{- end }}
+{{- if $plans }}
+- {apiGroups: [ration.dev], resources: [tokenplans], verbs: [list, watch]}
+- {apiGroups: [ration.dev], resources: [tokenplans/status], verbs: [update]}
 {{- end }}
 {{- end }}
 
@@ -78,7 +87,7 @@ subjects:
 {{- include "ration.account" (dict "root" . "name" "agent" "cluster" (include "ration.agentRules" . | fromYamlArray) "namespace" (ternary $endpoints (list) .Values.collector.enabled)) }}
 
 {{- if .Values.collector.enabled }}
-{{- $decides := or (include "ration.decides" (list . "placement")) (include "ration.decides" (list . "autoscaling")) }}
+{{- $decides := include "ration.hasPrimary" . }}
 {{- $lease := include "ration.leaseRules" (printf "%s-collector" $prefix) | fromYamlArray }}
 {{- include "ration.account" (dict "root" . "name" "collector" "cluster" (include "ration.collectorRules" . | fromYamlArray) "namespace" (ternary (list) $lease (empty $decides))) }}
 {{- range $role, $verbs := dict "reader" (list "list") "operator" (list "list" "update") }}

@@ -13,6 +13,9 @@ pub const BUSYBOX: &str = "localhost/busybox:test";
 pub const SPIN: &str = "while :; do :; done";
 pub const IDLE: &str = "exec sleep 3600";
 
+/// Where a check that needs a Prometheus starts one, on the node.
+pub const PROMETHEUS: &str = "10.244.0.1:9090";
+
 pub struct Cluster {
     pub dir: TempDir,
     pub driver: Driver,
@@ -98,7 +101,8 @@ impl Cluster {
 
     /// The same, without the wait.
     pub fn upgrade(&self, flags: &str) {
-        self.upgrade_to(&in_repository("deploy/helm/ration"), flags);
+        let flags = format!("--set plans.prometheus.url=http://{PROMETHEUS} {flags}");
+        self.upgrade_to(&in_repository("deploy/helm/ration"), &flags);
     }
 
     pub fn upgrade_to(&self, chart: &Path, flags: &str) {
@@ -269,6 +273,8 @@ impl Cluster {
     /// Deletes what a check has made.
     pub fn clear(&self) {
         self.kubectl("label namespace default ration.dev/mode-");
+        // Some checks install no chart, and so no such kind.
+        self.script("exec kubectl delete tokenplans --all").output().unwrap();
         self.kubectl("delete deployments,statefulsets,hpa,jobs,limitranges,resourcequotas,pods,resourceclaims,resourceclaimtemplates,events --all --timeout 60s");
     }
 }

@@ -15,9 +15,12 @@ mod install;
 mod lifecycle;
 mod modes;
 mod placement;
+mod plans;
 mod pods;
+mod prometheus;
 mod replicas;
 mod second_node;
+mod shop;
 mod sizing;
 
 use std::io::Write;
@@ -53,6 +56,8 @@ const PATIENT: &[Check] = checks![
     collector::either_replica_answers_and_a_new_one_learns_everything,
     replicas::a_starved_deployment_grows_and_shrinks_through_two_handovers,
     replicas::bounds_memory_dry_runs_mistakes_and_hpas,
+    plans::the_api_server_refuses_what_cannot_be_meant_and_tenants_write_no_status,
+    plans::a_plan_keeps_to_its_quota_leaves_others_their_say_and_leaves_nothing_behind,
     placement::the_scheduler_consults_the_extender_and_does_without_it,
     gpus::a_pod_that_no_gpu_can_hold_is_not_scheduled_until_one_can,
     gpus::a_pod_that_arrives_with_scattered_slots_waits_and_gets_one_gpu,
@@ -80,6 +85,7 @@ const MEASURING: &[Check] = checks![
     gpus::slots_decide_which_gpus_a_pod_sees_and_its_memory,
     gpus::init_containers_sidecars_and_jobs_share_one_budget,
     pods::a_pod_borrows_until_it_is_ready_and_again_when_it_restarts,
+    shop::tokens_follow_the_load_from_one_service_to_the_other_through_a_handover,
     lifecycle::steering_and_registration_go_on_without_the_api_server,
     injection::the_driver_comes_through_the_toolkits_or_the_operators_specification,
     modes::a_borrower_takes_what_a_pod_with_no_tokens_leaves,
@@ -97,6 +103,7 @@ const EMULATED: &[Check] =
 const FLEET: &[Check] = checks![
     fleet::measure_a_stock_deployment,
     fleet::measure_the_first_limit,
+    shop::measure_a_doubling_of_load,
     fleet::a_node_that_registers_again_sells_tokens,
     fleet::the_doctor_names_a_missing_gate,
     fleet::an_upgrade_a_rollback_and_a_drain_fail_no_pod,
@@ -109,7 +116,14 @@ fn can_run() -> bool {
     let on_v1 = Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists();
     have_root()
         && have("a cgroup v1 host", on_v1)
-        && have_programs(&["helm", "musl-gcc", "curl", "prometheus", "qemu-system-x86_64"])
+        && have_programs(&[
+            "helm",
+            "musl-gcc",
+            "curl",
+            "python3",
+            "prometheus",
+            "qemu-system-x86_64",
+        ])
 }
 
 fn wanted() -> [Vec<Check>; 4] {

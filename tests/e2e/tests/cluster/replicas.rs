@@ -61,13 +61,13 @@ fn holder(cluster: &Cluster) -> String {
     lease["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()
 }
 
-fn wait_for_a_primary(cluster: &Cluster) {
+pub fn wait_for_a_primary(cluster: &Cluster) {
     cluster.kubectl("-n ration rollout status deployment/ration-collector --timeout 90s");
     wait_for(20.0, "a primary", || !holder(cluster).is_empty());
 }
 
 /// Sends the primary a signal, does `meanwhile`, and waits for another. Returns the old one's container.
-fn hand_over(cluster: &Cluster, signal: &str, meanwhile: impl FnOnce()) -> String {
+pub fn hand_over(cluster: &Cluster, signal: &str, meanwhile: impl FnOnce()) -> String {
     let old = holder(cluster);
     let pod = cluster.get(&format!("-n ration pod {}", old.split('_').next().unwrap()));
     let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();

@@ -1,33 +1,26 @@
 //! `ration size --prometheus` on what a real Prometheus scrapes from kubelet's cAdvisor.
 
-use std::fs;
-use std::process::Stdio;
-
 use ration_e2e::*;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::prometheus::Prometheus;
 
 pub fn a_deployment_is_sized_from_cadvisors_series(cluster: &Cluster) {
     cluster.apply(&cluster.deployment("web", 1, shell(SPIN, json!({"cpu": "100m"})))).succeeds();
-    let (dir, pki) = (cluster.dir.path(), cluster.dir.path().join("state/pki"));
+    let pki = cluster.dir.path().join("state/pki");
     let job = json!({
         "job_name": "cadvisor", "scheme": "https", "metrics_path": "/metrics/cadvisor", "scrape_interval": "2s",
         "tls_config": {"ca_file": pki.join("ca.crt"), "cert_file": pki.join("admin.crt"), "key_file": pki.join("admin.key")},
         "static_configs": [{"targets": ["10.244.0.1:10250"]}],
     });
-    fs::write(dir.join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
-    let mut server = cluster.script("exec sh -c");
-    server.arg(r#"echo $$ >prometheus.pid; exec "$0" --config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:9090"#);
-    let server =
-        server.arg(find_program("prometheus").unwrap()).current_dir(dir).stderr(Stdio::null());
-    let _server = Running::start(server);
+    let _server = Prometheus::start(cluster, &[job]);
 
     let mut web = Value::Null;
     wait_for(180.0, "cAdvisor shows the pod at its limit", || {
         sleep(2.0);
-        let line = "size --prometheus http://127.0.0.1:9090 -n default --since 10m -o json";
-        let printed = cluster.ration(line).output().unwrap().stdout;
+        let line = format!("size --prometheus http://{PROMETHEUS} -n default --since 10m -o json");
+        let printed = cluster.ration(&line).output().unwrap().stdout;
         let report: Value = serde_json::from_slice(&printed).unwrap_or_default();
         let mut all = report["workloads"].as_array().into_iter().flatten();
         web = all.find(|it| it["name"] == "web").cloned().unwrap_or_default();
@@ -35,6 +28,4 @@ pub fn a_deployment_is_sized_from_cadvisors_series(cluster: &Cluster) {
     });
     // The pod's own cgroup has the same use again.
     assert_within(web["peak_cpu_percent"].as_f64().unwrap(), 8.0..=14.0);
-    let pid = fs::read_to_string(dir.join("prometheus.pid")).unwrap();
-    cluster.script(&format!("exec kill {pid}")).succeeds();
 }

@@ -83,26 +83,13 @@ async fn prometheus_scrapes_both_and_every_dashboard_query_has_data() {
             .stdin(File::open(dir.path().join("scraped")).unwrap())
             .succeeds();
     }
-    let dashboard: Value = serde_json::from_slice(
-        &fs::read(in_repository("deploy/monitoring/dashboard.json")).unwrap(),
-    )
-    .unwrap();
-    let targets: Vec<_> = dashboard["panels"]
-        .as_array()
-        .unwrap()
+    // Plans need a cluster, whose checks ask for theirs.
+    let queries = dashboard_queries();
+    assert!(!queries.is_empty());
+    queries
         .iter()
-        .flat_map(|panel| panel["targets"].as_array().unwrap())
-        .collect();
-    assert!(!targets.is_empty());
-    for target in targets {
-        let expression = target["expr"]
-            .as_str()
-            .unwrap()
-            .replace("$namespace", ".*")
-            .replace("$node", ".*")
-            .replace("$__rate_interval", "1m");
-        has_data(&expression);
-    }
+        .filter(|query| !query.contains("ration_plan_"))
+        .for_each(|query| has_data(query));
     let rules = fs::read_to_string(in_repository("deploy/monitoring/alerts.yaml")).unwrap();
     for metric in rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')

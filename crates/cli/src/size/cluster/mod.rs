@@ -1,6 +1,5 @@
 //! Sizing every workload of a namespace from Prometheus. Nothing is changed there.
 
-mod client;
 mod owners;
 mod queries;
 mod report;
@@ -12,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ration_logs::{Hints, LONGEST_S, Log, Sample, Workload, span, workloads};
+use ration_prometheus::Client;
 use ration_sim::Kind;
 
-use self::client::Client;
 use self::owners::workload_of;
 use self::queries::Queries;
 use self::report::{Report, Row};

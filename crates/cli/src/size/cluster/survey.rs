@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use ration_logs::{MOST_SAMPLES, Sample, span};
 use ration_policy::{Percent, Prices};
+use ration_prometheus::{Client, Labels, MOST_POINTS, Range};
 
-use super::client::{Client, Labels, MOST_POINTS, Range};
 use super::owners::{Object, Owners};
 use super::queries::{self, Queries};
 use crate::output::{complain, whole};

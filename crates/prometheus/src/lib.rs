@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -18,17 +18,23 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 pub const MOST_POINTS: u64 = 11_000;
 /// Its own limit for a query is two minutes.
 const PATIENCE: Duration = Duration::from_secs(150);
-const LARGEST_REPLY_BYTES: u64 = 256 << 20;
+const LARGEST_REPLY_MIB: u64 = 256;
+/// The same two for a query that is asked again every few seconds.
+const BRIEF: (Duration, u64) = (Duration::from_secs(5), 1);
 /// What Prometheus, Thanos and Mimir say of a query that is too large or too slow.
 const TOO_MUCH: [&str; 6] = ["too many", "exceed", "limit", "timed out", "timeout", "deadline"];
 
+/// A series' labels.
 pub type Labels = BTreeMap<String, String>;
 
 /// The times at which a query is evaluated, in Unix seconds.
 #[derive(Clone, Copy)]
 pub struct Range {
+    /// The last of them.
     pub end: u64,
+    /// The time between two.
     pub step: u64,
+    /// How many there are.
     pub points: u64,
 }
 
@@ -47,16 +53,22 @@ impl Range {
 #[error("{0}")]
 struct TooMuch(String);
 
+/// One server, and how to be let in.
+#[derive(Clone)]
 pub struct Client {
     agent: ureq::Agent,
     /// With no password.
     pub url: String,
     authorization: Option<HeaderValue>,
+    token: Option<PathBuf>,
+    /// How long a reply may take, and its most MiB.
+    limits: (Duration, u64),
     /// Such as that a part of the data could not be reached.
     pub warnings: BTreeSet<String>,
 }
 
 impl Client {
+    /// `token` and `authority` are files. The messages name the flags that give all three.
     pub fn new(url: &str, token: Option<&Path>, authority: Option<&Path>) -> Result<Self> {
         let uri = url.trim().parse::<Uri>().ok();
         let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
@@ -81,8 +93,7 @@ impl Client {
             .tls_config(tls.build())
             .http_status_as_error(false)
             .max_redirects(0)
-            .timeout_connect(Some(Duration::from_secs(10)))
-            .timeout_global(Some(PATIENCE));
+            .timeout_connect(Some(Duration::from_secs(10)));
         let host = place.host().trim_matches(['[', ']']);
         if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
             config = config.proxy(None);
@@ -100,8 +111,21 @@ impl Client {
                 .map(from_file(bearer))
                 .or((!login.is_empty()).then(basic))
                 .transpose()?,
+            token: token.map(Path::to_owned),
+            limits: (PATIENCE, LARGEST_REPLY_MIB),
             warnings: BTreeSet::new(),
         })
+    }
+
+    /// Each series of a small query that is a number at `time`. The token is read anew, since it may have been
+    /// rotated.
+    pub fn latest(&self, query: &str, time: u64) -> Result<Vec<(Labels, f64)>> {
+        let token = self.token.as_deref().map(from_file(bearer)).transpose()?;
+        let authorization = token.or(self.authorization.clone());
+        let mut brief = Self { authorization, limits: BRIEF, ..self.clone() };
+        // Unlike an instant query, this gives a scalar and a vector in one form.
+        let all = brief.range(query, Range { end: time, step: 1, points: 1 }, 1, |_| {})?;
+        Ok(all.into_iter().filter_map(|(labels, it)| Some((labels, it.last()?.value))).collect())
     }
 
     /// The raw samples that a range selector has at one time.
@@ -153,16 +177,21 @@ impl Client {
     }
 
     fn get(&mut self, endpoint: &str, fields: &[(&str, &str)]) -> Result<Vec<Series>> {
+        let (patience, most_mib) = self.limits;
+        let explain = |error| explain(error, most_mib);
         let mut request = self
             .agent
             .get(format!("{}/api/v1/{endpoint}", self.url))
+            .config()
+            .timeout_global(Some(patience))
+            .build()
             .query_pairs(fields.iter().copied());
         if let Some(value) = &self.authorization {
             request = request.header("authorization", value);
         }
         let mut response = request.call().map_err(explain)?;
         let status = response.status();
-        let body = response.body_mut().with_config().limit(LARGEST_REPLY_BYTES).read_to_vec();
+        let body = response.body_mut().with_config().limit(most_mib << 20).read_to_vec();
         let reply = match (status.as_u16(), Reply::parse(&body.map_err(explain)?)) {
             (401 | 403, _) if self.authorization.is_some() => {
                 bail!("{status}: it refuses the token or password")
@@ -185,9 +214,11 @@ impl Client {
     }
 }
 
-fn explain(error: ureq::Error) -> anyhow::Error {
+fn explain(error: ureq::Error, most_mib: u64) -> anyhow::Error {
     match error {
-        ureq::Error::BodyExceedsLimit(_) => TooMuch("a reply is larger than 256 MiB".into()).into(),
+        ureq::Error::BodyExceedsLimit(_) => {
+            TooMuch(format!("a reply is larger than {most_mib} MiB")).into()
+        }
         error if error.to_string().contains("UnknownIssuer") => {
             anyhow!(
                 "no known authority signed its certificate: give that one's with --prometheus-ca"

@@ -1,0 +1,56 @@
+//! A real Prometheus on the node, and other programs that run there for the length of a check.
+
+use std::fs;
+use std::process::Stdio;
+
+use ration_e2e::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::cluster::*;
+
+/// A program on the node, in a directory of its own, with its output in the file `out`.
+pub struct OnNode<'a> {
+    cluster: &'a Cluster,
+    pub dir: TempDir,
+    _process: Running,
+}
+
+impl<'a> OnNode<'a> {
+    pub fn start(cluster: &'a Cluster, dir: TempDir, words: &[&str]) -> Self {
+        let mut command = cluster.script("exec sh -c");
+        command.arg(r#"cd "$0" && echo $$ >pid && exec "$@" >out"#).arg(dir.path()).args(words);
+        let _process = Running::start(command.stderr(Stdio::null()));
+        wait_for(10.0, "it has started", || dir.path().join("out").exists());
+        Self { cluster, dir, _process }
+    }
+}
+
+impl Drop for OnNode<'_> {
+    /// What `cluster.sh` starts is in another pid namespace, and outlives it.
+    fn drop(&mut self) {
+        let pid = fs::read_to_string(self.dir.path().join("pid")).unwrap_or_default();
+        let _ = self.cluster.script(&format!("exec kill -KILL {pid}")).output();
+    }
+}
+
+pub struct Prometheus<'a>(OnNode<'a>);
+
+impl<'a> Prometheus<'a> {
+    pub fn start(cluster: &'a Cluster, jobs: &[Value]) -> Self {
+        let (dir, program) = (public_dir(), find_program("prometheus").unwrap());
+        fs::write(dir.path().join("prometheus.yml"), json!({"scrape_configs": jobs}).to_string())
+            .unwrap();
+        let listen = format!("--web.listen-address={PROMETHEUS}");
+        Self(OnNode::start(cluster, dir, &[program.to_str().unwrap(), &listen]))
+    }
+
+    pub fn has_data(&self, query: &str) -> bool {
+        let mut curl = self
+            .0
+            .cluster
+            .script(&format!("exec curl -s {PROMETHEUS}/api/v1/query --data-urlencode"));
+        let answer = curl.arg(format!("query={query}")).output().unwrap().stdout;
+        serde_json::from_slice::<Value>(&answer).is_ok_and(|it| it["data"]["result"][0].is_object())
+    }
+}
