@@ -95,7 +95,7 @@ impl Service {
         Ok(self.handle.blocking(move |handle| calls::change(handle, &command, asker)).await?)
     }
 
-    pub(super) async fn view(&self) -> Result<NodeView, Status> {
+    pub(super) async fn report(&self) -> Result<api::Report, Status> {
         Ok(self.handle.blocking(view::node).await?)
     }
 }
@@ -118,7 +118,7 @@ impl Fleet for Service {
     }
 
     async fn nodes(&self) -> Result<Vec<NodeView>, Status> {
-        Ok(vec![self.view().await?])
+        Ok(vec![self.report().await?.into()])
     }
 
     async fn change(

@@ -1,9 +1,8 @@
 //! The node and its pods as the API shows them.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use ration_api::NodeView;
 use ration_policy::{CPU_LANE, Lane, Mode, Packing, Percent, Reason};
 use ration_proto::v1;
 
@@ -28,7 +27,7 @@ pub(super) fn pods(handle: &Handle) -> Result<Vec<v1::Pod>> {
     Ok(handle.look()?.node.pods.iter().map(|pod| viewer.pod(pod)).collect())
 }
 
-pub(super) fn node(handle: &Handle) -> Result<NodeView> {
+pub(super) fn node(handle: &Handle) -> Result<v1::Report> {
     let Overview { node, ended, cpu_usage } = handle.look()?;
     let (config, viewer) = (handle.config(), Viewer::of(handle));
     let (memory_bytes, memory_available_bytes) = load::memory();
@@ -71,12 +70,10 @@ pub(super) fn node(handle: &Handle) -> Result<NodeView> {
     });
     // An observing agent lists them already.
     let on_trial = node.trials.iter().filter(|_| !config.observe);
-    Ok(NodeView {
-        node: shown.into(),
+    Ok(v1::Report {
+        node: Some(shown),
         pods: pods.chain(on_trial.flat_map(|it| trials::pods(it, handle.node_name()))).collect(),
-        ended: ended.collect(),
-        age: Duration::ZERO,
-        stale: false,
+        ended: Some(v1::EndedPods { pods: ended.collect() }),
     })
 }
 

@@ -7,26 +7,48 @@ use ration_proto::v1;
 use tonic::Status;
 use tonic::codegen::http::{Extensions, HeaderMap};
 
+use crate::changes::pack;
+use crate::packed::PackedPod;
+
 /// One node as it last reported.
 #[derive(Debug, Clone)]
 pub struct NodeView {
     /// The node's readings.
     pub node: Arc<v1::Node>,
-    /// Its pods.
-    pub pods: Arc<[v1::Pod]>,
+    /// Its pods, by namespace and name.
+    pub pods: Arc<Vec<PackedPod>>,
     /// The last state of pods that have ended lately.
-    pub ended: Arc<[v1::Pod]>,
+    pub ended: Arc<[PackedPod]>,
     /// The time since the report.
     pub age: Duration,
     /// Whether that is too long ago to rely on.
     pub stale: bool,
 }
 
+impl From<v1::Report> for NodeView {
+    fn from(v1::Report { node, pods, ended }: v1::Report) -> Self {
+        Self {
+            node: node.unwrap_or_default().into(),
+            pods: pack(pods).into(),
+            ended: ended.unwrap_or_default().pods.into_iter().map(PackedPod::from).collect(),
+            age: Duration::ZERO,
+            stale: false,
+        }
+    }
+}
+
 impl NodeView {
     /// The running pod with this `namespace/name`.
     pub fn pod(&self, name: &str) -> Option<v1::Pod> {
-        let name = name.split_once('/')?;
-        self.pods.iter().find(|pod| (pod.namespace.as_str(), pod.name.as_str()) == name).cloned()
+        let key = name.split_once('/')?;
+        let at = self.pods.binary_search_by(|pod| pod.key().cmp(&key)).ok()?;
+        Some(self.pods[at].unpack())
+    }
+
+    /// The running pods of one namespace.
+    pub(crate) fn pods_in(&self, namespace: &str) -> &[PackedPod] {
+        let from = &self.pods[self.pods.partition_point(|pod| pod.key().0 < namespace)..];
+        &from[..from.iter().take_while(|pod| pod.key().0 == namespace).count()]
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! Each implements [`Fleet`], and gets the same API and the same metrics from it.
 
+pub mod changes;
 mod dial;
 mod error;
 mod fleet;
 mod gate;
 mod listen;
 mod metrics;
+mod packed;
 mod query;
 mod review;
 mod selector;
@@ -21,6 +23,7 @@ pub use fleet::{Action, Fleet, Identity, NodeView};
 pub use gate::{Gate, certified_name};
 pub use listen::Listener;
 pub use metrics::{Metric, label, metrics_route, write_all};
+pub use packed::PackedPod;
 pub use review::AUDIENCE;
 pub use selector::Selector;
 pub use service::{LARGEST_REQUEST_BYTES, api_routes};

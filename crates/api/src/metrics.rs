@@ -1,7 +1,7 @@
 //! Prometheus metrics, written from the same reports that the API serves.
 
 use std::convert::Infallible;
-use std::fmt::Write;
+use std::fmt::{Arguments, Display, Write};
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -12,6 +12,7 @@ use ration_proto::v1::{Account, Gpu, Node, Pod, Resource, Trial};
 use tonic::{Code, Status};
 
 use crate::fleet::{Action, Fleet, NodeView};
+use crate::packed::PackedPod;
 
 /// A metric's name, its help, and how to read it. A name that ends in `_total` is a counter's.
 pub type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -105,83 +106,105 @@ fn heading<T>((name, help, _): &Metric<T>) -> String {
     format!("# HELP ration_{name} {help}\n# TYPE ration_{name} {kind}\n")
 }
 
-fn samples<T>((name, _, read): &Metric<T>, items: &[(String, &T)]) -> String {
-    let mut text = String::new();
-    for (labels, item) in items {
-        if let Some(value) = read(item).filter(|value| value.is_finite()) {
-            let _ = writeln!(text, "ration_{name}{{{labels}}} {value}");
-        }
+fn sample<T>(text: &mut String, (name, _, read): &Metric<T>, labels: impl Display, item: &T) {
+    if let Some(value) = read(item).filter(|value| value.is_finite()) {
+        let _ = writeln!(text, "ration_{name}{{{labels}}} {value}");
     }
-    text
 }
 
 /// Appends each metric, for each item with its labels.
 pub fn write_all<T>(text: &mut String, metrics: &[Metric<T>], items: &[(String, &T)]) {
-    text.extend(metrics.iter().flat_map(|metric| [heading(metric), samples(metric, items)]));
+    for metric in metrics {
+        text.push_str(&heading(metric));
+        items.iter().for_each(|(labels, item)| sample(text, metric, labels, *item));
+    }
 }
 
-/// A node's report, with its own labels and each pod's.
+/// Takes an item with its labels.
+type Visit<'a, T> = &'a mut dyn FnMut(Arguments, &T);
+
+/// A node's report, with its own labels and each pod's. A pod on trial has none, and no series.
 struct Labelled {
     view: NodeView,
     node: String,
-    pods: Vec<String>,
+    pods: Vec<Option<Box<str>>>,
 }
 
 impl Labelled {
-    fn new(mut view: NodeView) -> Self {
-        if view.pods.iter().any(Pod::is_on_trial) {
-            view.pods = view.pods.iter().filter(|pod| !pod.is_on_trial()).cloned().collect();
-        }
-        let node = label("node", &view.node.name);
-        let of = |pod: &Pod| {
-            format!("{node},{},{}", label("namespace", &pod.namespace), label("pod", &pod.name))
+    fn new(view: NodeView) -> Self {
+        let of = |pod: &PackedPod| {
+            let (namespace, name) = pod.key();
+            (!pod.is_on_trial())
+                .then(|| format!("{},{}", label("namespace", namespace), label("pod", name)).into())
         };
-        Self { pods: view.pods.iter().map(of).collect(), view, node }
+        Self {
+            pods: view.pods.iter().map(of).collect(),
+            node: label("node", &view.node.name),
+            view,
+        }
     }
 
-    fn gpus(&self) -> Vec<(String, &Gpu)> {
-        let gpus = self.view.node.gpus.iter();
-        gpus.map(|gpu| (format!("{},{}", self.node, label("gpu", &gpu.id)), gpu)).collect()
+    fn itself(&self, visit: Visit<Node>) {
+        visit(format_args!("{}", self.node), &self.view.node);
     }
 
-    fn pods(&self) -> Vec<(String, &Pod)> {
-        self.pods.iter().cloned().zip(self.view.pods.iter()).collect()
+    fn gpus(&self, visit: Visit<Gpu>) {
+        for gpu in &self.view.node.gpus {
+            visit(format_args!("{},{}", self.node, label("gpu", &gpu.id)), gpu);
+        }
     }
 
-    fn accounts(&self) -> Vec<(String, &Account)> {
-        let accounts = self.view.node.accounts.iter();
-        accounts.map(|it| (format!("{},{}", self.node, label("account", &it.name)), it)).collect()
+    fn accounts(&self, visit: Visit<Account>) {
+        for account in &self.view.node.accounts {
+            visit(format_args!("{},{}", self.node, label("account", &account.name)), account);
+        }
     }
 
-    fn trials(&self) -> Vec<(String, &Trial)> {
-        let labels = |it: &Trial| {
+    fn trials(&self, visit: Visit<Trial>) {
+        for it in &self.view.node.trials {
             let (kind, name) = it.workload.split_once('/').unwrap_or((&it.workload, ""));
             let own =
                 [label("namespace", &it.namespace), label("kind", kind), label("workload", name)];
-            format!("{},{}", self.node, own.join(","))
-        };
-        self.view.node.trials.iter().map(|it| (labels(it), it)).collect()
+            visit(format_args!("{},{}", self.node, own.join(",")), it);
+        }
     }
 
-    fn owned_pods(&self) -> Vec<(String, &Pod)> {
-        let owned = |(labels, pod): (String, &Pod)| {
-            format!("{labels},{},{}", label("owner", &pod.owner), label("account", &pod.account))
-        };
-        self.pods().into_iter().map(owned).zip(self.view.pods.iter()).collect()
+    fn pods(&self, visit: Visit<Pod>) {
+        for (labels, pod) in self.pods.iter().zip(self.view.pods.iter()) {
+            labels
+                .iter()
+                .for_each(|labels| visit(format_args!("{},{labels}", self.node), &pod.outline()));
+        }
     }
 
-    fn pods_gpus(&self) -> Vec<(String, &Resource)> {
-        let pods = self.pods.iter().zip(self.view.pods.iter());
-        let each = pods.flat_map(|(labels, pod)| pod.gpus.iter().map(move |gpu| (labels, gpu)));
-        each.map(|(labels, gpu)| (format!("{labels},{}", label("gpu", &gpu.id)), gpu)).collect()
+    fn owned_pods(&self, visit: Visit<Pod>) {
+        self.pods(&mut |labels, pod| {
+            visit(
+                format_args!(
+                    "{labels},{},{}",
+                    label("owner", &pod.owner),
+                    label("account", &pod.account)
+                ),
+                pod,
+            );
+        });
     }
 
-    fn resources(&self) -> Vec<(String, &Resource)> {
-        let pods = self.pods().into_iter();
-        let cpus = pods.filter_map(|(labels, pod)| Some((labels, pod.cpu.as_ref()?)));
-        let cpus = cpus.map(|(labels, cpu)| (labels + ",resource=\"cpu\"", cpu));
-        let gpus = self.pods_gpus().into_iter();
-        cpus.chain(gpus.map(|(labels, gpu)| (labels + ",resource=\"gpu\"", gpu))).collect()
+    fn pods_gpus(&self, visit: Visit<Resource>) {
+        self.pods(&mut |labels, pod| {
+            pod.gpus
+                .iter()
+                .for_each(|gpu| visit(format_args!("{labels},{}", label("gpu", &gpu.id)), gpu));
+        });
+    }
+
+    fn resources(&self, visit: Visit<Resource>) {
+        self.pods(&mut |labels, pod| {
+            pod.cpu.iter().for_each(|cpu| visit(format_args!("{labels},resource=\"cpu\""), cpu));
+            for gpu in &pod.gpus {
+                visit(format_args!("{labels},{},resource=\"gpu\"", label("gpu", &gpu.id)), gpu);
+            }
+        });
     }
 }
 
@@ -189,12 +212,16 @@ impl Labelled {
 fn pieces<T>(
     nodes: &Arc<[Labelled]>,
     metrics: &'static [Metric<T>],
-    items: fn(&Labelled) -> Vec<(String, &T)>,
+    items: fn(&Labelled, Visit<T>),
 ) -> impl Iterator<Item = String> + use<T> {
     let nodes = Arc::clone(nodes);
     metrics.iter().flat_map(move |metric| {
         let nodes = Arc::clone(&nodes);
-        let each = (0..nodes.len()).map(move |at| samples(metric, &items(&nodes[at])));
+        let each = (0..nodes.len()).map(move |at| {
+            let mut text = String::new();
+            items(&nodes[at], &mut |labels, item| sample(&mut text, metric, labels, item));
+            text
+        });
         std::iter::once(heading(metric)).chain(each)
     })
 }
@@ -206,7 +233,7 @@ fn render(views: Vec<NodeView>, own: String) -> impl Iterator<Item = String> {
     write_all(&mut staleness, &STALE, &all);
     let nodes = views.into_iter().filter(|view| !view.stale).map(Labelled::new).collect();
     std::iter::once(staleness)
-        .chain(pieces(&nodes, &NODE, |one| vec![(one.node.clone(), &*one.view.node)]))
+        .chain(pieces(&nodes, &NODE, Labelled::itself))
         .chain(pieces(&nodes, &GPU, Labelled::gpus))
         .chain(pieces(&nodes, &ACCOUNT, Labelled::accounts))
         .chain(pieces(&nodes, &TRIAL, Labelled::trials))

@@ -4,26 +4,31 @@ use ration_proto::v1::{ListPodsRequest, ListPodsResponse, Pod};
 use tonic::Status;
 
 use crate::fleet::NodeView;
+use crate::packed::PackedPod;
 use crate::selector::Selector;
 
 const USUAL_PAGE: usize = 1000;
 const LARGEST_PAGE: usize = 5000;
 
-/// A pod, and whether its node is stale.
-type Found<'a> = (&'a Pod, bool);
+/// A pod, and its node.
+type Found<'a> = (&'a PackedPod, &'a NodeView);
 
-fn shown((pod, stale): Found) -> Pod {
-    Pod { stale, ..pod.clone() }
+fn shown((pod, view): Found) -> Pod {
+    Pod { stale: view.stale, ..pod.unpack() }
 }
 
 /// The order of a listing. Its last part tells an ended pod from its namesakes.
-fn place(pod: &Pod) -> (&str, &str, &str, u64) {
-    (&pod.namespace, &pod.name, &pod.node, pod.end_time_unix_seconds.map_or(u64::MAX, f64::to_bits))
+fn place<'a>(&(pod, view): &Found<'a>) -> (&'a str, &'a str, &'a str, u64) {
+    let (namespace, name) = pod.key();
+    (namespace, name, &view.node.name, ending(pod.end_time_unix_seconds()))
 }
 
-fn token(pod: &Pod) -> String {
-    let (namespace, name, node, end) = place(pod);
-    format!("{namespace}\0{name}\0{node}\0{end}")
+fn ending(unix_seconds: Option<f64>) -> u64 {
+    unix_seconds.map_or(u64::MAX, f64::to_bits)
+}
+
+fn token(Pod { namespace, name, node, end_time_unix_seconds, .. }: &Pod) -> String {
+    format!("{namespace}\0{name}\0{node}\0{}", ending(*end_time_unix_seconds))
 }
 
 /// The pods that a request's filters pick. A pod with no namespace is in every one.
@@ -31,26 +36,30 @@ fn matching<'a>(
     nodes: &'a [NodeView],
     request: &ListPodsRequest,
 ) -> Result<Vec<Found<'a>>, Status> {
-    let selector = Selector::parse(&request.label_selector).map_err(Status::invalid_argument)?;
-    let in_namespace = |pod: &Pod| {
-        request.namespace.is_empty()
-            || pod.namespace.is_empty()
-            || pod.namespace == request.namespace
-    };
+    let ListPodsRequest { namespace, node, owner, account, label_selector, .. } = request;
+    let selector = Selector::parse(label_selector).map_err(Status::invalid_argument)?;
     let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
-    let is_theirs = |pod: &Pod| {
+    let is_theirs = |pod: Pod| {
         // A `per_user` account's name takes in every user's.
         let mut accounts = pod.account.split('/').take(1).chain([pod.account.as_str()]);
-        passes(&request.owner, &pod.owner) && accounts.any(|it| passes(&request.account, it))
+        passes(owner, &pod.owner) && accounts.any(|it| passes(account, it))
+    };
+    // Only the filters that are given are worth unpacking for.
+    let is_picked = |pod: &&PackedPod| {
+        (owner.is_empty() && account.is_empty() || is_theirs(pod.outline()))
+            && (label_selector.is_empty() || selector.matches(&pod.labels()))
     };
     let mut found = Vec::new();
-    for view in
-        nodes.iter().filter(|view| request.node.is_empty() || view.node.name == request.node)
-    {
-        let pods = view.pods.iter().chain(view.ended.iter().filter(|_| request.include_ended));
+    for view in nodes.iter().filter(|view| passes(node, &view.node.name)) {
+        let running = match namespace.as_str() {
+            "" => [&view.pods, [].as_slice()],
+            namespace => [view.pods_in(""), view.pods_in(namespace)],
+        };
+        let ended = if request.include_ended { &*view.ended } else { &[] };
+        let ended =
+            ended.iter().filter(|pod| pod.key().0.is_empty() || passes(namespace, pod.key().0));
         found.extend(
-            pods.filter(|pod| in_namespace(pod) && is_theirs(pod) && selector.matches(&pod.labels))
-                .map(|pod| (pod, view.stale)),
+            running.into_iter().flatten().chain(ended).filter(is_picked).map(|pod| (pod, view)),
         );
     }
     Ok(found)
@@ -58,7 +67,7 @@ fn matching<'a>(
 
 /// The first `count` pods of a listing, in order.
 fn first(count: usize, mut found: Vec<Found>) -> Vec<Pod> {
-    let order = |a: &Found, b: &Found| place(a.0).cmp(&place(b.0));
+    let order = |a: &Found, b: &Found| place(a).cmp(&place(b));
     if found.len() > count {
         found.select_nth_unstable_by(count, order);
         found.truncate(count);
@@ -89,7 +98,7 @@ pub(crate) fn page(
         [""] => {}
         [namespace, name, node, end] => {
             let last = (namespace, name, node, end.parse().map_err(|_| invalid())?);
-            found.retain(|(pod, _)| place(pod) > last);
+            found.retain(|found| place(found) > last);
         }
         _ => return Err(invalid()),
     }
@@ -106,9 +115,9 @@ pub(crate) fn page(
 
 /// The pod that `user` started as `name`, while another user had a pod of that name.
 pub(crate) fn own_namesake(nodes: &[NodeView], name: &str, user: &str) -> Option<Pod> {
-    let mut pods = nodes.iter().flat_map(|view| view.pods.iter());
+    let pods = nodes.iter().flat_map(|view| view.pods.iter());
     let name = Pod::namesake(name, user);
-    pods.find(|pod| pod.name == name && pod.owner == user).cloned()
+    pods.filter(|pod| pod.key().1 == name).map(PackedPod::unpack).find(|pod| pod.owner == user)
 }
 
 /// The pod that `name` means. That is `namespace/name`, or a bare name: in `namespace` if it is there,
@@ -120,14 +129,14 @@ pub(crate) fn locate(
     node: &str,
 ) -> Result<Pod, Status> {
     let (wanted, bare) = name.split_once('/').unwrap_or((namespace, name));
-    let rank = |(pod, stale): &Found| match pod.namespace.as_str() {
+    let rank = |(pod, NodeView { stale, .. }): &Found| match pod.key().0 {
         theirs if theirs == wanted => Some((0, *stale)),
         "" if bare == name => Some((1, *stale)),
         _ => wanted.is_empty().then_some((1, *stale)),
     };
     let on_node = nodes.iter().filter(|view| node.is_empty() || view.node.name == node);
     let named = on_node.flat_map(|view| {
-        view.pods.iter().filter(|pod| pod.name == bare).map(|pod| (pod, view.stale))
+        view.pods.iter().filter(|pod| pod.key().1 == bare).map(move |pod| (pod, view))
     });
     let mut ranked: Vec<_> = named.filter_map(|found| Some((rank(&found)?, found))).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
@@ -139,6 +148,7 @@ pub(crate) fn locate(
             "there is no pod named {name:?} in the namespace {wanted:?}"
         ))),
         [(best, (a, _)), (next, (b, _)), ..] if best == next => {
+            let (a, b) = (a.unpack(), b.unpack());
             Err(Status::invalid_argument(if a.namespace == b.namespace {
                 format!("{name:?} is on both {} and {}: give its node", a.node, b.node)
             } else {
@@ -155,9 +165,7 @@ pub(crate) fn locate(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use ration_proto::v1::Node;
+    use ration_proto::v1::{Node, Report};
 
     use super::*;
 
@@ -171,13 +179,10 @@ mod tests {
                 ..Pod::default()
             }
         };
-        let node = Node { name: name.into(), ..Node::default() }.into();
+        let node = Some(Node { name: name.into(), ..Node::default() });
         NodeView {
-            node,
-            pods: pods.iter().map(pod).collect(),
-            ended: [].into(),
-            age: Duration::ZERO,
             stale,
+            ..Report { node, pods: pods.iter().map(pod).collect(), ended: None }.into()
         }
     }
 
@@ -227,7 +232,7 @@ mod tests {
     #[test]
     fn fuzz_page_tokens() {
         let nodes = [node("n", false, &["a/1", "a/2", "b/1"])];
-        ration_fuzz::text(&[&token(&nodes[0].pods[0])], |text| {
+        ration_fuzz::text(&[&token(&nodes[0].pods[0].unpack())], |text| {
             let request =
                 ListPodsRequest { page_token: text.into(), page_size: 2, ..Default::default() };
             assert!(page(&nodes, &request).map_or(true, |page| page.pods.len() <= 2));

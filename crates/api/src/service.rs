@@ -206,6 +206,13 @@ impl<F: Fleet> PodService for Service<F> {
         let views = self.fleet.nodes().await?.into_iter();
         let nodes = views.map(|view| api::Node {
             stale: view.stale,
+            pods: view
+                .pods
+                .iter()
+                .filter(|pod| !pod.is_on_trial())
+                .count()
+                .try_into()
+                .unwrap_or(u32::MAX),
             report_age_seconds: view.age.as_secs_f64(),
             ..(*view.node).clone()
         });

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use ration_api::{Action, Fleet, Gate, Identity, NodeView};
+use ration_api::changes::apply;
+use ration_api::{Action, Fleet, Gate, Identity, NodeView, PackedPod};
 use ration_proto::v1;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
@@ -13,6 +14,7 @@ use tonic::codegen::http::{Extensions, HeaderMap};
 
 use crate::decisions::Decisions;
 
+pub(crate) const MOST_PODS: usize = 4096;
 /// Three missed reports.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 /// How long an agent may take to store a change.
@@ -46,6 +48,10 @@ pub(crate) struct Nodes {
     pub(crate) decisions: Arc<Decisions>,
 }
 
+fn replaced(node: &str) -> Status {
+    Status::aborted(format!("another agent has connected as {node}"))
+}
+
 impl Nodes {
     pub(crate) fn new(gate: Gate, drop_after: Duration, most: usize) -> Self {
         Self { gate, entries: RwLock::default(), drop_after, most, decisions: Arc::default() }
@@ -54,17 +60,16 @@ impl Nodes {
     /// Takes in a checked report. A stream's first takes the node over from any earlier stream.
     pub(crate) fn update(
         &self,
-        node: v1::Node,
         report: v1::Report,
         errands: &mpsc::Sender<Errand>,
         first: bool,
     ) -> Result<(), Status> {
-        let (name, pods) = (node.name.clone(), report.pods.into());
-        let ended = report.ended.map(|ended| ended.pods.into());
+        let (has_ended, mut view) = (report.ended.is_some(), NodeView::from(report));
+        let name = view.node.name.clone();
         let mut entries = self.entries.write();
         let before = entries.get(&name);
         if before.is_some_and(|before| !first && !before.errands.same_channel(errands)) {
-            return Err(Status::aborted(format!("another agent has connected as {name}")));
+            return Err(replaced(&name));
         }
         if before.is_none() && entries.len() >= self.most {
             return Err(Status::resource_exhausted(format!(
@@ -72,13 +77,40 @@ impl Nodes {
                 self.most
             )));
         }
-        let ended =
-            ended.or(before.map(|before| Arc::clone(&before.view.ended))).unwrap_or_default();
-        let view = NodeView { node: node.into(), pods, ended, age: Duration::ZERO, stale: false };
+        if let Some(before) = before.filter(|_| !has_ended) {
+            view.ended = Arc::clone(&before.view.ended);
+        }
         let old = entries
             .insert(name, Entry { view, reported: Instant::now(), errands: errands.clone() });
         // The old report is freed outside the lock.
         drop((entries, old));
+        Ok(())
+    }
+
+    /// Takes in checked changes to the stream's last report.
+    pub(crate) fn amend(
+        &self,
+        name: &str,
+        mut changes: v1::Changes,
+        errands: &mpsc::Sender<Errand>,
+    ) -> Result<(), Status> {
+        let node = changes.node.take().map(Arc::new);
+        let ended =
+            changes.ended.take().map(|it| it.pods.into_iter().map(PackedPod::from).collect());
+        let mut entries = self.entries.write();
+        let entry =
+            entries.get_mut(name).ok_or_else(|| Status::aborted("this node has been dropped"))?;
+        if !entry.errands.same_channel(errands) {
+            return Err(replaced(name));
+        }
+        let view = &mut entry.view;
+        if view.pods.len().saturating_sub(changes.gone.len()) + changes.pods.len() > MOST_PODS {
+            return Err(Status::resource_exhausted(format!("a node has at most {MOST_PODS} pods")));
+        }
+        apply(Arc::make_mut(&mut view.pods), changes).map_err(Status::invalid_argument)?;
+        view.node = node.unwrap_or_else(|| Arc::clone(&view.node));
+        view.ended = ended.unwrap_or_else(|| Arc::clone(&view.ended));
+        entry.reported = Instant::now();
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Turning reports into what decisions take. One agent's nonsense must not spoil an average for good.
 
-use ration_api::NodeView;
+use ration_api::{NodeView, PackedPod};
 use ration_planner::{GpuReading, NodeReading, NodeState, PodReading, Use};
 use ration_policy::{Packing, Price, Prices};
 use ration_proto::v1;
@@ -17,12 +17,13 @@ fn used(resource: &v1::Resource) -> Use {
     Use { percent: sane(resource.usage_percent), throttled }
 }
 
-fn pod(pod: &v1::Pod, gpus: &[&v1::Gpu], prices: Prices) -> PodReading {
+fn pod(packed: &PackedPod, gpus: &[&v1::Gpu], prices: Prices) -> PodReading {
+    let (pod, (namespace, name)) = (packed.outline(), packed.key());
     let place = |gpu: &v1::Resource| gpus.iter().position(|sold| sold.id == gpu.id);
     let is_shared = |one: &v1::Resource| one.reason == "node-share";
     let waits_for_cpu = pod.starved || pod.cpu.iter().any(is_shared);
     let reading = PodReading {
-        name: pod.full_name(),
+        name: if namespace.is_empty() { name.to_owned() } else { [namespace, "/", name].concat() },
         reservation: sane(pod.reservation),
         queue_tokens: sane(pod.queue_tokens),
         cpu: pod.cpu.as_ref().map(used).unwrap_or_default(),
@@ -97,7 +98,7 @@ mod tests {
                 ..Default::default()
             };
             let prices = Prices::default();
-            Signals::of(&pod(&shown, &[], prices), prices, None).unwrap().demand
+            Signals::of(&pod(&shown.into(), &[], prices), prices, None).unwrap().demand
         };
         let cases = [("open", "steered"), ("node-share", "steered"), ("node-share", "paused")];
         assert_eq!(cases.map(|case| format!("{:.2}", demand(case))), ["0.25", "1.00", "0.25"]);

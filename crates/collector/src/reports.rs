@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ration_api::changes::TAKES_CHANGES;
 use ration_api::{Action, Fleet, Identity};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_server::CollectorService;
@@ -12,10 +13,9 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::nodes::{Errand, Nodes};
+use crate::nodes::{Errand, MOST_PODS, Nodes};
 
 pub(crate) const LARGEST_REPORT_BYTES: usize = 4 << 20;
-const MOST_PODS: usize = 4096;
 const MOST_GPUS: usize = 64;
 const LONGEST_NAME: usize = 253;
 const MOST_WAITING_COMMANDS: usize = 64;
@@ -45,7 +45,9 @@ impl CollectorService for Reports {
                 let _ = downstream.try_send(Err(status));
             }
         });
-        Ok(Response::new(ReceiverStream::new(commands)))
+        let mut response = Response::new(ReceiverStream::new(commands));
+        response.metadata_mut().insert(TAKES_CHANGES, 1.into());
+        Ok(response)
     }
 }
 
@@ -71,10 +73,19 @@ async fn follow(
                 let received = received.map_err(|_| Status::deadline_exceeded("the agent has been silent"))??;
                 let Some(AgentMessage { message }) = received else { return Ok(()) };
                 match message {
+                    Some(Message::Report(v1::Report { node: None, .. })) => {
+                        return Err(Status::invalid_argument("a report needs its node"));
+                    }
                     Some(Message::Report(mut report)) => {
-                        let node = check(&mut report, &agent)?;
-                        agent.node = Some(node.name.clone());
-                        nodes.update(node, report, &errands, std::mem::take(&mut first))?;
+                        check(&mut report.node, &mut report.pods, &mut report.ended, &mut agent)?;
+                        nodes.update(report, &errands, std::mem::take(&mut first))?;
+                    }
+                    Some(Message::Changes(_)) if first => {
+                        return Err(Status::invalid_argument("a stream starts with a whole report"));
+                    }
+                    Some(Message::Changes(mut changes)) => {
+                        let node = check(&mut changes.node, &mut changes.pods, &mut changes.ended, &mut agent)?;
+                        nodes.amend(node, changes, &errands)?;
                     }
                     Some(Message::Outcome(v1::Outcome { id, pod, code, message })) => {
                         let outcome = pod.ok_or_else(|| Status::new(code.into(), message));
@@ -91,47 +102,58 @@ async fn follow(
     }
 }
 
-/// Takes the node out of a report, once that is within the limits and for the agent's own node alone.
-fn check(report: &mut v1::Report, agent: &Identity) -> Result<v1::Node, Status> {
-    let mut node =
-        report.node.take().ok_or_else(|| Status::invalid_argument("a report needs its node"))?;
-    let is_name = |name: &str| name.len() <= LONGEST_NAME && !name.contains(['\0', '/']);
+fn is_name(name: &str) -> bool {
+    name.len() <= LONGEST_NAME && !name.contains(['\0', '/'])
+}
+
+fn too_many() -> Status {
+    Status::resource_exhausted(format!(
+        "a report holds at most {MOST_PODS} pods and {MOST_GPUS} GPUs"
+    ))
+}
+
+/// Holds a node to the limits, and an agent to its own node: the first that it names.
+fn check_node(node: &mut v1::Node, agent: &mut Identity) -> Result<(), Status> {
     if node.name.is_empty() || !is_name(&node.name) {
         return Err(Status::invalid_argument(format!(
             "a node's name is 1 to {LONGEST_NAME} bytes, with no slash"
         )));
     }
-    if let Some(own) = agent.node.as_ref().filter(|own| **own != node.name) {
+    let own = agent.node.get_or_insert_with(|| node.name.clone());
+    if *own != node.name {
         return Err(Status::permission_denied(format!(
             "{} speaks for {own}, not for {}",
             agent.name, node.name
         )));
     }
-    for pods in
-        std::iter::once(&mut report.pods).chain(report.ended.as_mut().map(|ended| &mut ended.pods))
-    {
-        if pods.len() > MOST_PODS
-            || node.gpus.len() > MOST_GPUS
-            || pods.iter().any(|pod| pod.gpus.len() > MOST_GPUS)
-        {
-            return Err(Status::resource_exhausted(format!(
-                "a report holds at most {MOST_PODS} pods and {MOST_GPUS} GPUs"
-            )));
+    if node.gpus.len() > MOST_GPUS {
+        return Err(too_many());
+    }
+    node.trials.sort_by(|a, b| (&a.namespace, &a.workload).cmp(&(&b.namespace, &b.workload)));
+    node.trials.dedup_by(|a, b| (&a.namespace, &a.workload) == (&b.namespace, &b.workload));
+    node.trials.truncate(MOST_PODS);
+    Ok(())
+}
+
+/// Checks the parts that a report and changes both have, and returns the node's name.
+fn check<'a>(
+    node: &mut Option<v1::Node>,
+    pods: &mut Vec<v1::Pod>,
+    ended: &mut Option<v1::EndedPods>,
+    agent: &'a mut Identity,
+) -> Result<&'a str, Status> {
+    node.iter_mut().try_for_each(|node| check_node(node, agent))?;
+    let name = agent.node.as_deref().unwrap_or_default();
+    for pods in std::iter::once(pods).chain(ended.as_mut().map(|ended| &mut ended.pods)) {
+        if pods.len() > MOST_PODS || pods.iter().any(|pod| pod.gpus.len() > MOST_GPUS) {
+            return Err(too_many());
         }
         if !pods.iter().all(|pod| is_name(&pod.name) && is_name(&pod.namespace)) {
             return Err(Status::invalid_argument(format!(
                 "a pod's name is at most {LONGEST_NAME} bytes, with no slash"
             )));
         }
-        pods.iter_mut().for_each(|pod| pod.node.clone_from(&node.name));
+        pods.iter_mut().for_each(|pod| name.clone_into(&mut pod.node));
     }
-    // A pod listed twice would be a metric listed twice, and Prometheus would refuse every node's.
-    report.pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    report.pods.dedup_by(|a, b| (&a.namespace, &a.name) == (&b.namespace, &b.name));
-    node.trials.sort_by(|a, b| (&a.namespace, &a.workload).cmp(&(&b.namespace, &b.workload)));
-    node.trials.dedup_by(|a, b| (&a.namespace, &a.workload) == (&b.namespace, &b.workload));
-    node.trials.truncate(MOST_PODS);
-    node.pods =
-        report.pods.iter().filter(|pod| !pod.is_on_trial()).count().try_into().unwrap_or(u32::MAX);
-    Ok(node)
+    Ok(name)
 }

@@ -27,7 +27,7 @@ pub(crate) async fn keep_deciding(
         let (nodes, controller) = (Arc::clone(nodes), controller.cloned());
         // In a large cluster a turn is long enough to hold queries up.
         let turn = tokio::task::spawn_blocking(move || {
-            let readings = nodes.views().iter().map(readings::node).collect();
+            let readings = nodes.views().into_iter().map(|view| readings::node(&view)).collect();
             let now = nodes.decisions.now();
             nodes.decisions.cluster.lock().observe(now, readings);
             controller.inspect(|controller| controller.decide(now));

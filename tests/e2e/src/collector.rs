@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpStream;
 use std::process::Command;
 
+use ration_api::changes::Told;
 use ration_api::{Bearer, Connection, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
@@ -71,6 +72,7 @@ pub struct FakeAgent {
     outbox: mpsc::Sender<AgentMessage>,
     /// What the collector sends back.
     pub commands: tonic::Streaming<v1::Command>,
+    told: Told,
 }
 
 impl FakeAgent {
@@ -78,15 +80,24 @@ impl FakeAgent {
     pub async fn connect(collector: &Collector) -> Self {
         let (outbox, messages) = mpsc::channel(1);
         let mut client = CollectorServiceClient::new(collector.connect().await);
-        Self {
-            outbox,
-            commands: client.report(ReceiverStream::new(messages)).await.unwrap().into_inner(),
-        }
+        let (headers, commands, _) =
+            client.report(ReceiverStream::new(messages)).await.unwrap().into_parts();
+        Self { outbox, commands, told: Told::nothing(&headers) }
     }
 
-    /// Sends a report.
+    /// Sends a whole report, as released agents do.
     pub async fn send(&self, report: v1::Report) {
-        self.outbox.send(AgentMessage { message: Some(Message::Report(report)) }).await.unwrap();
+        self.send_message(Message::Report(report)).await;
+    }
+
+    /// What an agent of today would send of a report.
+    pub fn message_for(&mut self, report: v1::Report) -> Message {
+        self.told.next(report)
+    }
+
+    /// Sends anything.
+    pub async fn send_message(&self, message: Message) {
+        self.outbox.send(AgentMessage { message: Some(message) }).await.unwrap();
     }
 }
 
@@ -157,4 +168,34 @@ pub fn made_up_report(node: usize, pods: usize) -> v1::Report {
         pods,
         ended: None,
     }
+}
+
+/// The report of a busy node `seconds` later: every figure that moves in such a pod has moved.
+pub fn later(mut report: v1::Report, seconds: u32) -> v1::Report {
+    let step = f64::from(seconds);
+    report.node.iter_mut().for_each(|node| node.cpu_usage_percent += step);
+    for pod in &mut report.pods {
+        for figure in [
+            &mut pod.queue_tokens,
+            &mut pod.earned_tokens,
+            &mut pod.paid_tokens,
+            &mut pod.used_tokens,
+            &mut pod.age_seconds,
+            &mut pod.held_back_seconds,
+        ] {
+            *figure += step;
+        }
+        (pod.writes, pod.memory_bytes) = (pod.writes + u64::from(seconds), Some(seconds.into()));
+        for it in pod.cpu.iter_mut().chain(&mut pod.gpus) {
+            let optional = it.throttled_percent.iter_mut().chain(&mut it.throttled_seconds);
+            let figures = [
+                &mut it.usage_percent,
+                &mut it.demand_percent,
+                &mut it.limit_percent,
+                &mut it.used_seconds,
+            ];
+            figures.into_iter().chain(optional).for_each(|figure| *figure += step);
+        }
+    }
+    report
 }

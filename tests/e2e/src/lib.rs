@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use agent::Agent;
 pub use api::Api;
-pub use collector::{Collector, FakeAgent, made_up_report};
+pub use collector::{Collector, FakeAgent, later, made_up_report};
 pub use cost::{cpu_seconds, mebibytes};
 pub use driver::Driver;
 pub use gpu_files::GpuFiles;

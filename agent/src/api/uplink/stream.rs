@@ -2,10 +2,10 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use ration_api::changes::Told;
 use ration_api::{Bearer, ClientTls, Connection, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
@@ -77,18 +77,10 @@ async fn connect(
     Ok(dial_tcp(address, tls.as_ref(), Bearer { token, user: None }).await?)
 }
 
-/// The pods as those who cannot log in to the node may see them.
-fn discreet(pods: &[v1::Pod]) -> Vec<v1::Pod> {
-    let mut pods = pods.to_vec();
-    pods.iter_mut().for_each(v1::Pod::hide_arguments);
-    pods
-}
-
 struct Reporter<'a> {
     service: &'a Service,
     outbox: mpsc::Sender<AgentMessage>,
-    /// The ended pods that this stream has carried.
-    ended: Option<Arc<[v1::Pod]>>,
+    told: Told,
 }
 
 impl Reporter<'_> {
@@ -100,16 +92,12 @@ impl Reporter<'_> {
     }
 
     async fn send_report(&mut self) -> Result<(), Status> {
-        let view = self.service.view().await?;
-        let is_news =
-            self.ended.replace(Arc::clone(&view.ended)).is_none_or(|sent| sent != view.ended);
-        let ended = is_news.then(|| v1::EndedPods { pods: discreet(&view.ended) });
-        self.send(Message::Report(v1::Report {
-            node: Some((*view.node).clone()),
-            pods: discreet(&view.pods),
-            ended,
-        }))
-        .await
+        let mut report = self.service.report().await?;
+        // As those who cannot log in to the node may see them.
+        let ended = report.ended.iter_mut().flat_map(|ended| &mut ended.pods);
+        report.pods.iter_mut().chain(ended).for_each(v1::Pod::hide_arguments);
+        let message = self.told.next(report);
+        self.send(message).await
     }
 
     /// A report goes ahead of the outcome, so that whoever asked sees the change at once.
@@ -139,8 +127,9 @@ async fn report(
         connection.map_err(|error| Status::unavailable(error.to_string()))?,
     );
     let (outbox, messages) = mpsc::channel(BUFFERED);
-    let mut commands = client.report(ReceiverStream::new(messages)).await?.into_inner();
-    let mut reporter = Reporter { service, outbox, ended: None };
+    let (headers, mut commands, _) =
+        client.report(ReceiverStream::new(messages)).await?.into_parts();
+    let mut reporter = Reporter { service, outbox, told: Told::nothing(&headers) };
     let mut interval = tokio::time::interval(REPORT_EVERY);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

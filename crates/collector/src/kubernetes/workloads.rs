@@ -50,7 +50,7 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    fn of<K: Resource<DynamicType = ()>>(
+    pub(super) fn of<K: Resource<DynamicType = ()>>(
         object: &K,
         replicas: Option<i32>,
         template: &PodTemplateSpec,

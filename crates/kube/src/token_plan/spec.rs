@@ -64,7 +64,8 @@ pub struct Workload {
     pub name: String,
     /// Its part when the total is too small for every need.
     #[serde(default = "usual_weight")]
-    #[schemars(range(min = 0.001, max = 1000))]
+    // The API server would round a minimum down to 0 to compare a whole number with it.
+    #[x_kube(validation = Rule::new("self >= 0.001 && self <= 1000.0").message("a weight is from 0.001 to 1000"))]
     pub weight: f64,
     pub pod_tokens: PodTokens,
     pub replicas: Option<Replicas>,

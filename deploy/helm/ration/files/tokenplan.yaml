@@ -179,9 +179,10 @@ spec:
                       default: 1.0
                       description: Its part when the total is too small for every need.
                       format: double
-                      maximum: 1000.0
-                      minimum: 0.001
                       type: number
+                      x-kubernetes-validations:
+                      - message: a weight is from 0.001 to 1000
+                        rule: self >= 0.001 && self <= 1000.0
                   required:
                   - kind
                   - name

@@ -18,8 +18,8 @@ fn entry(kind: &str, name: &str, [min, max]: [u32; 2]) -> Value {
 pub fn the_api_server_refuses_what_cannot_be_meant_and_tenants_write_no_status(cluster: &Cluster) {
     let web = entry("Deployment", "web", [10, 20]);
     let refusal = |workloads: Value| {
-        let output = cluster.apply(&plan("bad", 100, workloads)).output().unwrap();
-        assert!(!output.status.success(), "it was taken");
+        let output = cluster.apply(&plan("bad", 100, workloads.clone())).output().unwrap();
+        assert!(!output.status.success(), "{workloads} was taken");
         String::from_utf8(output.stderr).unwrap()
     };
     let goal = |mut goal: Value| {

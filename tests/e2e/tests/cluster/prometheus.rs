@@ -1,7 +1,6 @@
 //! A real Prometheus on the node, and other programs that run there for the length of a check.
 
-use std::fs;
-use std::process::Stdio;
+use std::fs::{self, File};
 
 use ration_e2e::*;
 use serde_json::{Value, json};
@@ -20,7 +19,8 @@ impl<'a> OnNode<'a> {
     pub fn start(cluster: &'a Cluster, dir: TempDir, words: &[&str]) -> Self {
         let mut command = cluster.script("exec sh -c");
         command.arg(r#"cd "$0" && echo $$ >pid && exec "$@" >out"#).arg(dir.path()).args(words);
-        let _process = Running::start(command.stderr(Stdio::null()));
+        let _process =
+            Running::start(command.stderr(File::create(dir.path().join("log")).unwrap()));
         wait_for(10.0, "it has started", || dir.path().join("out").exists());
         Self { cluster, dir, _process }
     }
@@ -29,6 +29,10 @@ impl<'a> OnNode<'a> {
 impl Drop for OnNode<'_> {
     /// What `cluster.sh` starts is in another pid namespace, and outlives it.
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
+            log.lines().rev().take(8).for_each(|line| println!("{line:.400}"));
+        }
         let pid = fs::read_to_string(self.dir.path().join("pid")).unwrap_or_default();
         let _ = self.cluster.script(&format!("exec kill -KILL {pid}")).output();
     }

@@ -1,8 +1,9 @@
 //! Filters and pages, stated limits, and reports that are not what an agent would send.
 
 use ration_e2e::*;
+use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::pod_service_client::PodServiceClient;
-use ration_proto::v1::{GetPodRequest, Report, WatchPodsRequest};
+use ration_proto::v1::{Changes, GetPodRequest, Report, WatchPodsRequest};
 use tonic::Code;
 
 /// Names that a shell, a terminal, Prometheus or a spreadsheet could take for more than text.
@@ -148,4 +149,40 @@ async fn odd_names_stay_text() {
         );
     }
     assert_eq!(collector.get("pods")[0]["name"], "\u{1b}[2Jclear\u{9b}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn changes_give_what_whole_reports_do_and_those_from_nowhere_are_refused() {
+    let collectors = [(); 2].map(|()| Collector::start("--no-auth"));
+    let (released, mut agent) =
+        (FakeAgent::connect(&collectors[0]).await, FakeAgent::connect(&collectors[1]).await);
+    let shown = |collector: &Collector| {
+        let mut pods = collector.get("pods");
+        pods.iter_mut().for_each(|pod| _ = pod["stale"].take());
+        pods
+    };
+    for (second, pods) in [(0, 3), (1, 3), (2, 5), (3, 2)] {
+        let mut report = later(made_up_report(0, pods), second);
+        report.pods[1].state = format!("state {}", second / 2);
+        let message = agent.message_for(report.clone());
+        assert_eq!(matches!(message, Message::Changes(_)), second > 0);
+        agent.send_message(message).await;
+        released.send(report).await;
+        let is_new =
+            |it: &Collector| shown(it).first().is_some_and(|pod| pod["memory_bytes"] == second);
+        wait_for(10.0, "both have it", || collectors.iter().all(is_new));
+        assert_eq!(
+            (shown(&collectors[1]), &collectors[1].get("nodes")[0]["pods"]),
+            (shown(&collectors[0]), &pods.into())
+        );
+    }
+    let odd = Message::Changes(Changes { gone: vec![7], ..Default::default() });
+    for (mut agent, cause) in [
+        (agent, "do not follow"),
+        (FakeAgent::connect(&collectors[1]).await, "starts with a whole report"),
+    ] {
+        agent.send_message(odd.clone()).await;
+        assert!(agent.commands.message().await.unwrap_err().message().contains(cause));
+    }
+    assert_eq!(shown(&collectors[1]), shown(&collectors[0]));
 }

@@ -8,8 +8,6 @@ mod orders;
 mod round;
 mod status;
 mod survey;
-#[cfg(test)]
-mod tests;
 mod wording;
 mod world;
 

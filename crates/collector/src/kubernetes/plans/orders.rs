@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ration_api::PackedPod;
 use ration_proto::v1::command::Change;
 use ration_proto::v1::{self, PlannedReservation};
 use tonic::{Code, Status};
@@ -70,7 +71,7 @@ pub(super) fn planned_pods(nodes: &Nodes) -> Vec<v1::Pod> {
     let views = nodes.views().into_iter().filter(|view| !view.stale);
     views
         .flat_map(|view| {
-            Vec::from_iter(view.pods.iter().filter(|pod| !pod.plan_uid.is_empty()).cloned())
+            Vec::from_iter(view.pods.iter().filter(|pod| pod.has_plan()).map(PackedPod::unpack))
         })
         .collect()
 }

@@ -297,3 +297,6 @@ impl Rounds {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

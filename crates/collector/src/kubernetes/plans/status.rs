@@ -242,7 +242,12 @@ impl Account<'_> {
             // Whether there are enough requests to tell comes and goes all day.
             let was_well =
                 before.is_some_and(|it| ["GoalMet", "FewRequests"].contains(&it.reason.as_str()));
-            if before.is_none_or(|before| before.reason != reason) && (is_warning || !was_well) {
+            let has_another_cause = |before: &WorkloadStatus| {
+                outcome.reason == Reason::NoData && before.message != it.message
+            };
+            if before.is_none_or(|before| before.reason != reason || has_another_cause(before))
+                && (is_warning || !was_well)
+            {
                 say((reason, is_warning), format!("{name}: {}", it.message));
             }
             for (remark, event) in

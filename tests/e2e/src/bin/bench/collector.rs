@@ -4,26 +4,39 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ration_e2e::{Collector, FakeAgent, Outcome, cpu_seconds, made_up_report, mebibytes};
+use ration_e2e::{Collector, FakeAgent, Outcome, cpu_seconds, later, made_up_report, mebibytes};
 use ration_proto::v1::ListPodsRequest;
+use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::pod_service_client::PodServiceClient;
 
 const PODS: usize = 30;
 const QUERIES: usize = 400;
 const QUERY_EVERY: Duration = Duration::from_millis(50);
 
+/// A node's first message, and two that lead from each other's report to their own. In each, one pod has
+/// another reason for its limit, and so is sent whole. They are made ahead, to leave the cores to the collector.
+fn messages(agent: &mut FakeAgent, node: usize, is_released: bool) -> [Message; 3] {
+    [0, 1, 0].map(|second| {
+        let mut report = later(made_up_report(node, PODS), second);
+        report.pods[0].gpus[0].reason = ["demand", "budget"][second as usize].into();
+        if is_released { Message::Report(report) } else { agent.message_for(report) }
+    })
+}
+
 /// Prints a collector's cost with this many nodes, and returns its cores and memory.
-async fn measure(nodes: usize) -> (f64, f64) {
+async fn measure(nodes: usize, is_released: bool) -> (f64, f64) {
     let collector = Collector::start("--no-auth");
-    let mut agents = tokio::task::JoinSet::new();
+    let (mut agents, mut bytes) = (tokio::task::JoinSet::new(), 0);
     for node in 0..nodes {
-        let (agent, report) = (FakeAgent::connect(&collector).await, made_up_report(node, PODS));
+        let mut agent = FakeAgent::connect(&collector).await;
+        let [first, turns @ ..] = messages(&mut agent, node, is_released);
+        bytes = turns[0].encoded_len();
         agents.spawn(async move {
             tokio::time::sleep(Duration::from_secs_f64(fastrand::f64())).await;
             let mut interval = tokio::time::interval(Duration::from_secs(1));
-            loop {
+            for message in std::iter::once(first).chain(turns.into_iter().cycle()) {
                 interval.tick().await;
-                agent.send(report.clone()).await;
+                agent.send_message(message).await;
             }
         });
     }
@@ -33,7 +46,9 @@ async fn measure(nodes: usize) -> (f64, f64) {
         (PodServiceClient::new(collector.connect().await), collector.process.0.id());
     let (start, before) = (Instant::now(), cpu_seconds(pid));
     let mut times = Vec::new();
+    let mut interval = tokio::time::interval(QUERY_EVERY);
     for query in 0..QUERIES {
+        interval.tick().await;
         let (request, asked) = (
             ListPodsRequest { namespace: format!("team-{}", query % 100), ..Default::default() },
             Instant::now(),
@@ -41,14 +56,13 @@ async fn measure(nodes: usize) -> (f64, f64) {
         let pods = client.list_pods(request).await.unwrap().into_inner().pods;
         times.push(1000.0 * asked.elapsed().as_secs_f64());
         assert!(pods.len() == nodes * PODS / 100 && !pods.iter().any(|pod| pod.stale));
-        tokio::time::sleep(QUERY_EVERY).await;
     }
     let (cores, memory) =
         ((cpu_seconds(pid) - before) / start.elapsed().as_secs_f64(), mebibytes(pid, "VmHWM"));
     times.sort_by(f64::total_cmp);
     let (median, p99) = (times[QUERIES / 2], times[QUERIES * 99 / 100]);
     println!(
-        "  {nodes:4} nodes: {cores:.3} cores, {memory:.0} MiB; a namespace query takes {median:.1} ms, and {p99:.1} ms at p99"
+        "  {nodes:4} nodes, {bytes} bytes a report: {cores:.3} cores, {memory:.0} MiB; a namespace query takes {median:.1} ms, and {p99:.1} ms at p99"
     );
 
     let (url, before) = (format!("{}/metrics", collector.address), cpu_seconds(pid));
@@ -80,10 +94,15 @@ pub fn scale() {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let [small, large] = [100, 1000].map(|nodes| runtime.block_on(measure(nodes)));
-    println!(
-        "  10 times the nodes take {:.1} times the CPU and {:.1} times the memory",
-        large.0 / small.0,
-        large.1 / small.1
-    );
+    let runs = [(1000, true), (1000, false), (5000, false)];
+    let [whole, small, large] =
+        runs.map(|(nodes, is_released)| runtime.block_on(measure(nodes, is_released)));
+    for (what, this, that) in [("whole reports", whole, small), ("5 times the nodes", large, small)]
+    {
+        println!(
+            "  {what} take {:.1} times the CPU and {:.1} times the memory",
+            this.0 / that.0,
+            this.1 / that.1
+        );
+    }
 }
