@@ -141,6 +141,11 @@ impl PackedPod {
         self.facts.has_plan
     }
 
+    /// About the size of its message.
+    pub fn bytes(&self) -> usize {
+        self.facts.names.len() + self.facts.encoded.len()
+    }
+
     pub(crate) fn end_time_unix_seconds(&self) -> Option<f64> {
         self.facts.end_time_unix_seconds
     }

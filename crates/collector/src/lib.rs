@@ -27,10 +27,10 @@ use ration_proto::v1::plan_service_server::{self, PlanServiceServer};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::kubernetes::{Controller, MOST_QUERIES};
-use crate::nodes::Nodes;
+use crate::nodes::{LARGEST_REPORT_BYTES, Nodes};
 use crate::plan_service::PlanList;
 use crate::ranking::Ranking;
-use crate::reports::{LARGEST_REPORT_BYTES, Reports};
+use crate::reports::Reports;
 pub use crate::settings::{Autoscaling, DropIn, Planning, Settings};
 
 async fn gate(settings: &Settings) -> Result<Gate, Error> {

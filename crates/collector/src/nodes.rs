@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
+use prost::Message;
 use ration_api::changes::apply;
 use ration_api::{Action, Fleet, Gate, Identity, NodeView, PackedPod};
 use ration_proto::v1;
@@ -14,6 +15,7 @@ use tonic::codegen::http::{Extensions, HeaderMap};
 
 use crate::decisions::Decisions;
 
+pub(crate) const LARGEST_REPORT_BYTES: usize = 4 << 20;
 pub(crate) const MOST_PODS: usize = 4096;
 /// Three missed reports.
 const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -46,6 +48,15 @@ pub(crate) struct Nodes {
     drop_after: Duration,
     most: usize,
     pub(crate) decisions: Arc<Decisions>,
+}
+
+/// Changes must not add up to more than a whole report could hold.
+fn has_room(pods: &[PackedPod], changes: &v1::Changes) -> bool {
+    let staying = (0..).zip(pods).filter(|(place, _)| changes.gone.binary_search(place).is_err());
+    let sizes =
+        staying.map(|(_, pod)| pod.bytes()).chain(changes.pods.iter().map(Message::encoded_len));
+    let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
+    count <= MOST_PODS && bytes <= LARGEST_REPORT_BYTES
 }
 
 fn replaced(node: &str) -> Status {
@@ -104,8 +115,12 @@ impl Nodes {
             return Err(replaced(name));
         }
         let view = &mut entry.view;
-        if view.pods.len().saturating_sub(changes.gone.len()) + changes.pods.len() > MOST_PODS {
-            return Err(Status::resource_exhausted(format!("a node has at most {MOST_PODS} pods")));
+        if !changes.pods.is_empty() && !has_room(&view.pods, &changes) {
+            let most = format!(
+                "a node has at most {MOST_PODS} pods, of {} MiB in all",
+                LARGEST_REPORT_BYTES >> 20
+            );
+            return Err(Status::resource_exhausted(most));
         }
         apply(Arc::make_mut(&mut view.pods), changes).map_err(Status::invalid_argument)?;
         view.node = node.unwrap_or_else(|| Arc::clone(&view.node));

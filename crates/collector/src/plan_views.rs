@@ -38,7 +38,9 @@ fn describe(plan: &TokenPlan) -> Plan {
             goal_seconds: goal.as_ref().and_then(target),
             ..PlanWorkload::default()
         };
-        let Some(it) = status.of(*kind, name) else { return asked };
+        let Some(it) = status.of(*kind, name).filter(|it| !it.reason.is_empty()) else {
+            return asked;
+        };
         PlanWorkload {
             reason: it.reason.clone(),
             message: it.message.clone(),

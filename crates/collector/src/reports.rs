@@ -15,7 +15,6 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::nodes::{Errand, MOST_PODS, Nodes};
 
-pub(crate) const LARGEST_REPORT_BYTES: usize = 4 << 20;
 const MOST_GPUS: usize = 64;
 const LONGEST_NAME: usize = 253;
 const MOST_WAITING_COMMANDS: usize = 64;

@@ -7,7 +7,7 @@ use super::facts::{Latency, Pod, Situation, Standing, Workload};
 use super::share::{Asks, Tier, share};
 use super::track::{Evidence, Track};
 
-/// A pod is spare if the others would stay under this part of the most for a pod.
+/// A pod is spare if the others would stay under this part of what they can take.
 const SPARE_BELOW: f64 = 0.8;
 /// New pods' weight within their workload, so that those which already serve come first.
 const LAST: f64 = 1e-9;
@@ -121,14 +121,48 @@ impl<'a> Bid<'a> {
         self.additions = count.saturating_sub(self.count());
     }
 
+    /// The count to ask for again, if the workload does not show it yet and still needs it.
+    pub(super) fn retry(&self) -> Option<u32> {
+        let (Workload { count, entry, .. }, (fewest, most)) = (self.workload, self.bounds()?);
+        let unseen = f64::from(self.count() - count.wanted) * entry.pod_tokens.end();
+        let is_needed =
+            count.wanted < fewest || self.need.is_some_and(|need| need > self.capacity - unseen);
+        Some(count.adding.min(most)).filter(|again| *again > count.wanted && is_needed)
+    }
+
+    /// The most that its pods could take without the one that can take most. Those on one node share its room.
+    fn capacity_with_one_less(&self, free_tokens: &BTreeMap<String, f64>) -> f64 {
+        let most = *self.workload.entry.pod_tokens.end();
+        let staying = self.workload.pods.iter().filter(|pod| !pod.is_leaving);
+        let mut neighbours = BTreeMap::<&str, f64>::new();
+        staying.clone().for_each(|pod| *neighbours.entry(&pod.node).or_default() += 1.0);
+        let each = staying.map(|pod| {
+            let free =
+                free_tokens.get(&pod.node).map_or(0.0, |free| free / neighbours[pod.node.as_str()]);
+            if self.may_set(pod) {
+                most.min(pod.held().max(pod.manifest) + free)
+            } else {
+                pod.held()
+            }
+        });
+        // A pod that has no node is the first to go.
+        let first = if self.workload.coming() > 0 { 0.0 } else { each.clone().fold(0.0, f64::max) };
+        each.sum::<f64>() - first
+    }
+
     /// The count to go down to, if it has more pods than it may or than it has needed for long.
-    pub(super) fn removal(&self, now: Duration, track: &mut Track) -> Option<u32> {
-        let Workload { count, entry, .. } = self.workload;
+    pub(super) fn removal(
+        &self,
+        now: Duration,
+        situation: &Situation,
+        track: &mut Track,
+    ) -> Option<u32> {
+        let count = &self.workload.count;
         let (fewest, most) = self.bounds().unwrap_or((u32::MAX, u32::MAX));
-        let rest = f64::from(count.wanted.saturating_sub(1)) * entry.pod_tokens.end();
         let is_spare = count.wanted > fewest
-            && !self.is_node_full
-            && self.need.is_some_and(|need| need < SPARE_BELOW * rest);
+            && self.need.is_some_and(|need| {
+                need < SPARE_BELOW * self.capacity_with_one_less(&situation.free_tokens)
+            });
         let one_less = track.may_remove(now, is_spare).then(|| count.wanted - 1);
         if count.wanted > most { Some(most) } else { one_less }
     }

@@ -129,7 +129,7 @@ impl Workload {
     }
 
     /// The most that its pods may hold, with those that are coming.
-    pub fn held(&self) -> f64 {
+    fn held(&self) -> f64 {
         self.pods
             .iter()
             .fold(f64::from(self.coming()) * self.count.arrival, |sum, pod| sum + pod.held())
@@ -145,4 +145,17 @@ pub struct Situation {
     pub workloads: Vec<Workload>,
     /// The tokens that nobody holds on each of their nodes.
     pub free_tokens: BTreeMap<String, f64>,
+    /// The ledger's lines for pods that another primary has seen, and this one has not yet.
+    pub unseen: BTreeMap<String, Bound>,
+}
+
+impl Situation {
+    pub(super) fn held_unseen(&self) -> f64 {
+        self.unseen.values().fold(0.0, |sum, bound| sum + bound.tokens)
+    }
+
+    /// The most that its pods may hold.
+    pub fn held(&self) -> f64 {
+        self.workloads.iter().fold(self.held_unseen(), |sum, workload| sum + workload.held())
+    }
 }

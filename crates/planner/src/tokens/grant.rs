@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::facts::{Bound, Count, Pod, Situation, Workload};
+use super::facts::{Bound, Count, Pod, Situation};
 
 /// A new reservation for one pod. Its agent takes it only while the pod is at `from_revision`.
 #[derive(Debug, Clone, PartialEq)]
@@ -40,17 +40,18 @@ pub(super) struct Books {
     changing: BTreeMap<String, f64>,
     /// Each with what the pod was seen to have.
     raises: Vec<(Step, f64)>,
-    /// Each new count, and the tokens that it would add.
-    counts: Vec<Option<(u32, f64)>>,
+    /// Each new count, and if it is higher, the tokens that are not counted yet.
+    counts: Vec<Option<(u32, Option<f64>)>>,
 }
 
 impl Books {
     pub(super) fn open(situation: &Situation) -> Self {
         let pods = situation.workloads.iter().flat_map(|workload| &workload.pods);
+        let lines = pods.filter_map(|pod| Some((pod.uid.clone(), pod.bound?)));
         Self {
             total: situation.total,
-            held: situation.workloads.iter().map(Workload::held).fold(0.0, |sum, held| sum + held),
-            ledger: pods.filter_map(|pod| Some((pod.uid.clone(), pod.bound?))).collect(),
+            held: situation.held(),
+            ledger: lines.chain(situation.unseen.clone()).collect(),
             changing: BTreeMap::new(),
             raises: Vec::new(),
             counts: Vec::new(),
@@ -76,7 +77,8 @@ impl Books {
     /// Call it for each workload in turn.
     pub(super) fn count(&mut self, count: &Count, replicas: u32) {
         let added = f64::from(replicas.saturating_sub(count.wanted.max(count.adding)));
-        self.counts.push((replicas != count.wanted).then_some((replicas, added * count.arrival)));
+        let added = (replicas > count.wanted).then_some(added * count.arrival);
+        self.counts.push((replicas != count.wanted).then_some((replicas, added)));
     }
 
     pub(super) fn grant<'a>(&self, stored: impl Iterator<Item = &'a Step>) -> Grant {
@@ -96,8 +98,9 @@ impl Books {
             }
         }
         for count in &self.counts {
-            let fits = count.filter(|(_, added)| *added <= 0.0 || grant.held + added <= self.total);
-            grant.held += fits.map_or(0.0, |(_, added)| added);
+            let fits = count
+                .filter(|(_, added)| added.is_none_or(|added| grant.held + added <= self.total));
+            grant.held += fits.and_then(|(_, added)| added).unwrap_or(0.0);
             grant.counts.push(fits.map(|(replicas, _)| replicas));
         }
         grant

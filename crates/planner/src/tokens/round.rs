@@ -111,15 +111,15 @@ fn left_at(bid: &Bid, pod: &Pod, tokens: f64) -> Option<f64> {
 
 /// Decides one plan. `tracks` are its workloads', in their order.
 pub fn decide(now: Duration, situation: &Situation, tracks: &mut [Track]) -> Round {
-    let Situation { total, workloads, .. } = situation;
+    let (total, workloads) = (situation.total - situation.held_unseen(), &situation.workloads);
     let mut bids: Vec<_> =
         workloads.iter().zip(&mut *tracks).map(|(it, track)| Bid::new(now, it, track)).collect();
     fit_nodes(&mut bids, situation);
     let asked: Vec<f64> = bids.iter().map(|bid| bid.asks_in_all().all()).collect();
     // What is too little for one more pod goes to the other workloads.
-    let first = shares(&bids, *total);
+    let first = shares(&bids, total);
     bids.iter_mut().zip(first).for_each(|(bid, tokens)| bid.afford(tokens));
-    let given = shares(&bids, *total);
+    let given = shares(&bids, total);
 
     let sizes: Vec<Vec<f64>> = (bids.iter().zip(&given))
         .map(|(bid, tokens)| {
@@ -130,7 +130,7 @@ pub fn decide(now: Duration, situation: &Situation, tracks: &mut [Track]) -> Rou
         let pods = bid.workload.pods.iter().zip(sizes);
         pods.filter_map(|(pod, size)| Some(left_at(bid, pod, *size)? - size))
     });
-    let may_keep_more = sizes.iter().flatten().sum::<f64>() + kept.sum::<f64>() <= *total;
+    let may_keep_more = sizes.iter().flatten().sum::<f64>() + kept.sum::<f64>() <= total;
 
     let (mut books, mut lowers, mut outcomes) = (Books::open(situation), Vec::new(), Vec::new());
     for (at, (bid, track)) in bids.iter().zip(tracks).enumerate() {
@@ -151,9 +151,9 @@ pub fn decide(now: Duration, situation: &Situation, tracks: &mut [Track]) -> Rou
         if limit.is_some() || bid.is_at_max || need.is_none() || workload.gauge.is_young() {
             track.distrust_latency(now);
         }
-        let replicas = match bid.removal(now, track) {
+        let replicas = match bid.removal(now, situation, track) {
             _ if additions > 0 => bid.count() + additions,
-            fewer => fewer.unwrap_or(workload.count.wanted),
+            fewer => bid.retry().or(fewer).unwrap_or(workload.count.wanted),
         };
         books.count(&workload.count, replicas);
         outcomes.push(Outcome { reason: reason(bid, limit), limit, margin, need, share, replicas });

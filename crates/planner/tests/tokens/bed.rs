@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ration_planner::tokens::{
@@ -49,7 +48,7 @@ impl Bed {
         let named = ["a", "b", "c"].into_iter().zip(workloads);
         let all = named.map(|(name, (pods, _))| workload(name, *pods)).collect();
         Self {
-            plan: Situation { total, workloads: all, free_tokens: BTreeMap::new() },
+            plan: Situation { total, workloads: all, ..Situation::default() },
             demands: workloads.iter().map(|(_, demand)| *demand).collect(),
             skew: Vec::new(),
             has_savings: true,

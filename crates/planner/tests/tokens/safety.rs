@@ -100,7 +100,10 @@ impl World {
             Workload { pods, gauge, ..seen }
         };
         let free_tokens = [("node".to_owned(), 1e5)].into();
-        Situation { total: TOTAL, workloads: (0..WORKLOADS).map(seen).collect(), free_tokens }
+        let (workloads, mut unseen) =
+            (Vec::from_iter((0..WORKLOADS).map(seen)), replica.status.ledger.clone());
+        workloads.iter().flat_map(|it| &it.pods).for_each(|pod| _ = unseen.remove(&pod.uid));
+        Situation { total: TOTAL, workloads, free_tokens, unseen }
     }
 
     /// Whether it was taken.

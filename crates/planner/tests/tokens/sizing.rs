@@ -153,7 +153,8 @@ fn pods_are_resized_first_added_at_their_most_and_removed_one_by_one_after_five_
     assert_eq!([bed.run(15), bed.run(15), bed.run(60)], ["390 50", "390 400 50", "390 400 400"]);
     assert_eq!(bed.outcomes[0].limit, Some(Limit::AtMax));
     bed.demands[0] = 200.0;
-    assert_eq!([bed.run(345), bed.run(30), bed.run(345)], ["100 100 100", "150 150", "300"]);
+    let counts = [345, 30, 255, 45].map(|seconds| bed.run(seconds).split(' ').count());
+    assert_eq!((counts, bed.run(60)), ([3, 2, 2, 1], "300".into()));
 }
 
 #[test]
@@ -203,4 +204,23 @@ fn a_total_below_the_guarantees_takes_pods_down_to_their_manifests() {
         bed.run(60)
     });
     assert_eq!(sizes, ["30 30", "10 10"]);
+}
+
+#[test]
+fn a_pod_stays_while_the_others_could_not_take_its_load_and_one_with_no_node_goes() {
+    let mut bed = Bed { node: 260.0, ..Bed::new(5000.0, &[(2, 160.0)]) };
+    bed.at(0).count.bounds = Some(1..=2);
+    assert_eq!([bed.run(330), bed.run(330)], ["120 120"; 2]);
+    (bed.at(0).count.wanted, bed.at(0).count.bounds, bed.demands[0]) = (3, Some(1..=3), 100.0);
+    bed.run(360);
+    assert_eq!(bed.at(0).count.wanted, 2);
+}
+
+#[test]
+fn a_count_that_has_not_come_about_is_asked_for_again_while_it_is_needed() {
+    for (demand, pods) in [(400.0, "400 50"), (100.0, "150")] {
+        let mut bed = Bed::new(5000.0, &[(1, demand)]);
+        (bed.at(0).count.bounds, bed.at(0).count.adding) = (Some(1..=4), 2);
+        assert_eq!(bed.run(15), pods);
+    }
 }

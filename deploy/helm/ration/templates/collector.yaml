@@ -81,6 +81,8 @@ spec:
             {{- end }}
             {{- if $scales }}
             - --autoscale={{ ternary "dry-run" "on" .Values.autoscaling.dryRun }}
+            {{- end }}
+            {{- if or $scales $plans }}
             - --max-replicas={{ int .Values.autoscaling.maxReplicas }}
             {{- end }}
             {{- if $plans }}

@@ -46,7 +46,16 @@ impl<'a> Prometheus<'a> {
         fs::write(dir.path().join("prometheus.yml"), json!({"scrape_configs": jobs}).to_string())
             .unwrap();
         let listen = format!("--web.listen-address={PROMETHEUS}");
-        Self(OnNode::start(cluster, dir, &[program.to_str().unwrap(), &listen]))
+        Self(OnNode::start(
+            cluster,
+            dir,
+            &[
+                program.to_str().unwrap(),
+                &listen,
+                "--config.file=prometheus.yml",
+                "--storage.tsdb.path=tsdb",
+            ],
+        ))
     }
 
     pub fn has_data(&self, query: &str) -> bool {

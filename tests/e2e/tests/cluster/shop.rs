@@ -26,10 +26,9 @@ struct Shop<'a> {
 
 /// When each request to an address was sent, and how long it took.
 fn latencies(visitors: &OnNode, pod: &Value) -> Vec<(f64, f64)> {
-    let (text, ip) =
-        (fs::read_to_string(visitors.dir.path().join("out")).unwrap(), &pod["status"]["podIP"]);
-    let address = format!(" {}:8080 ", ip.as_str().unwrap());
-    let lines = text.lines().filter_map(|line| line.split_once(&address));
+    let text = fs::read_to_string(visitors.dir.path().join("out")).unwrap();
+    let between = format!(" {} ", address(pod, 8080));
+    let lines = text.lines().filter_map(|line| line.split_once(&between));
     lines.filter_map(|(at, took)| Some((at.parse().ok()?, took.parse().ok()?))).collect()
 }
 
@@ -39,23 +38,20 @@ fn p95(latencies: impl IntoIterator<Item = (f64, f64)>) -> f64 {
     all[all.len() * 95 / 100]
 }
 
-fn scrape_jobs(cluster: &Cluster) -> [Value; 2] {
-    let pki = cluster.dir.path().join("state/pki");
-    let tls = json!({"ca_file": pki.join("ca.crt"), "cert_file": pki.join("admin.crt"), "key_file": pki.join("admin.key")});
-    let server = cluster.kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
-    let relabel = json!([
-        {"source_labels": ["__meta_kubernetes_pod_annotation_prometheus_io_scrape"], "regex": "true", "action": "keep"},
-        {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
-        {"source_labels": ["__meta_kubernetes_pod_label_app"], "target_label": "app"},
-    ]);
-    let collectors = cluster.items(COLLECTORS).into_iter();
-    let collectors = Vec::from_iter(
-        collectors.map(|pod| format!("{}:7470", pod["status"]["podIP"].as_str().unwrap())),
-    );
+fn address(pod: &Value, port: u16) -> String {
+    format!("{}:{port}", pod["status"]["podIP"].as_str().unwrap())
+}
+
+/// Debian's Prometheus cannot discover pods, so it is given them, with the labels that discovery would add.
+fn scrape_jobs(cluster: &Cluster, pods: &[Value; 2]) -> [Value; 2] {
+    let targets = pods.each_ref().map(|pod| {
+        let labels = json!({"namespace": pod["metadata"]["namespace"], "app": pod["metadata"]["labels"]["app"]});
+        json!({"targets": [address(pod, 8080)], "labels": labels})
+    });
+    let collectors = Vec::from_iter(cluster.items(COLLECTORS).iter().map(|pod| address(pod, 7470)));
     let token = cluster.kubectl("create token ration-reader -n ration");
     [
-        json!({"job_name": "pods", "scrape_interval": "5s", "relabel_configs": relabel,
-            "kubernetes_sd_configs": [{"role": "pod", "api_server": server, "tls_config": tls}]}),
+        json!({"job_name": "pods", "scrape_interval": "5s", "static_configs": targets}),
         json!({"job_name": "ration", "scrape_interval": "5s", "scheme": "https", "tls_config": {"insecure_skip_verify": true},
             "authorization": {"credentials": token.trim()}, "static_configs": [{"targets": collectors}]}),
     ]
@@ -65,7 +61,6 @@ impl<'a> Shop<'a> {
     /// The cluster has no registry and no DNS. So the pods run the host's Python, and so do the visitors.
     fn open(cluster: &'a Cluster, change: impl Fn(&mut Value)) -> Self {
         wait_for_a_primary(cluster);
-        let prometheus = Prometheus::start(cluster, &scrape_jobs(cluster));
         let python =
             Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).succeeds();
         let (python, example) =
@@ -96,14 +91,18 @@ impl<'a> Shop<'a> {
             cluster.kubectl(&format!("rollout status deployment/{name} --timeout 60s"));
             cluster.items(&format!("pods -l app={name}")).remove(0)
         });
-        Self { cluster, prometheus, python, pods }
+        Self {
+            cluster,
+            prometheus: Prometheus::start(cluster, &scrape_jobs(cluster, &pods)),
+            python,
+            pods,
+        }
     }
 
     fn visit(&self, rates: [u32; 2]) -> OnNode<'a> {
         let script = in_repository("deploy/examples/token-plan/visitors.py");
-        let [first, second] = [0, 1].map(|at| {
-            format!("{}:8080={}", self.pods[at]["status"]["podIP"].as_str().unwrap(), rates[at])
-        });
+        let [first, second] =
+            [0, 1].map(|at| format!("{}={}", address(&self.pods[at], 8080), rates[at]));
         OnNode::start(
             self.cluster,
             public_dir(),

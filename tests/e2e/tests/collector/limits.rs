@@ -185,4 +185,12 @@ async fn changes_give_what_whole_reports_do_and_those_from_nowhere_are_refused()
         assert!(agent.commands.message().await.unwrap_err().message().contains(cause));
     }
     assert_eq!(shown(&collectors[1]), shown(&collectors[0]));
+
+    let (mut agent, mut report) = (FakeAgent::connect(&collectors[1]).await, made_up_report(1, 2));
+    for pod in 0..2 {
+        report.pods[pod].cgroup = "x".repeat(3 << 20);
+        let message = agent.message_for(report.clone());
+        agent.send_message(message).await;
+    }
+    assert!(agent.commands.message().await.unwrap_err().message().contains("of 4 MiB in all"));
 }

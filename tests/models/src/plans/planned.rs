@@ -61,7 +61,12 @@ impl Planned {
             },
         };
         let free = fleet.pods.iter().map(|pod| (pod.uid.clone(), NODE_TOKENS - tokens(pod)));
-        Ok(Situation { total: 1e6, workloads: vec![workload], free_tokens: free.collect() })
+        Ok(Situation {
+            total: 1e6,
+            workloads: vec![workload],
+            free_tokens: free.collect(),
+            ..Situation::default()
+        })
     }
 }
 

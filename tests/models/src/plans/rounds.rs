@@ -44,7 +44,7 @@ fn situation(plan: usize) -> Situation {
     let demand = |number: usize| if number.is_multiple_of(ONE_IN) { 200.0 } else { 100.0 };
     let workloads: Vec<_> = numbers.map(|number| workload(number, demand(number))).collect();
     let nodes = workloads.iter().flat_map(|it| &it.pods).map(|pod| (pod.node.clone(), 1000.0));
-    Situation { total: 10_000.0, free_tokens: nodes.collect(), workloads }
+    Situation { total: 10_000.0, free_tokens: nodes.collect(), workloads, ..Situation::default() }
 }
 
 pub fn time_rounds() -> Result<()> {

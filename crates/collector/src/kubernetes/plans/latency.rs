@@ -1,8 +1,10 @@
 //! A goal's latency, from Prometheus.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use ration_kube::token_plan::{Goal, Unit};
 use ration_planner::tokens::{Latency, WINDOW};
 use ration_prometheus::{Client, Labels};
@@ -13,9 +15,9 @@ use crate::plan_views::target;
 use crate::settings::Planning;
 
 /// Each takes a thread.
-pub(crate) const MOST_QUERIES: usize = 8;
-/// How long a query waits for its turn, so that a slow Prometheus holds up no round for long.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const MOST_QUERIES: usize = 16;
+/// So that one tenant's queries hold up nobody else's.
+const MOST_OF_A_NAMESPACE: usize = 4;
 const FEWEST_REQUESTS: f64 = 20.0;
 const USUAL_QUANTILE: f64 = 0.95;
 
@@ -27,7 +29,7 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    fn missing(why: String) -> Self {
+    pub(super) fn missing(why: String) -> Self {
         Self { latency: Latency::Missing, remark: Some(Remark::NoLatency(why)) }
     }
 }
@@ -115,53 +117,47 @@ pub(super) struct Reader {
     prometheus: Option<Arc<Client>>,
     allows_queries: bool,
     turns: Arc<Semaphore>,
+    /// The turns of each namespace that is asking.
+    namespaces: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
 
 impl Reader {
     pub(super) fn new(Planning { prometheus, allows_queries }: Planning) -> Self {
-        Self {
-            prometheus: prometheus.map(Arc::new),
-            allows_queries,
-            turns: Arc::new(Semaphore::new(MOST_QUERIES)),
-        }
+        let (prometheus, turns) =
+            (prometheus.map(Arc::new), Arc::new(Semaphore::new(MOST_QUERIES)));
+        Self { prometheus, allows_queries, turns, namespaces: Arc::default() }
     }
 
-    async fn read_one(
-        self,
-        now: Duration,
-        namespace: String,
-        goal: Goal,
-    ) -> Result<Reading, String> {
-        let prometheus = self.prometheus.ok_or("the chart's plans.prometheus.url is not set")?;
+    async fn read_one(&self, namespace: String, goal: Goal) -> Result<Reading, String> {
+        let prometheus =
+            self.prometheus.clone().ok_or("the chart's plans.prometheus.url is not set")?;
         if goal.histogram.is_none() && !self.allows_queries {
             return Err("queries are not allowed".to_owned());
         }
-        let turn = tokio::time::timeout(LONGEST_WAIT, self.turns.acquire_owned()).await;
-        let turn = turn.map_err(|_| "Prometheus is too slow for all the plans' queries")?;
+        let own = {
+            let mut namespaces = self.namespaces.lock();
+            namespaces.retain(|_, turns| Arc::strong_count(turns) > 1);
+            let new = || Arc::new(Semaphore::new(MOST_OF_A_NAMESPACE));
+            Arc::clone(namespaces.entry(namespace.clone()).or_insert_with(new))
+        };
+        let turns = (own.acquire_owned().await, Arc::clone(&self.turns).acquire_owned().await);
         let asked = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let (_turns, now) = (turns, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
             let failed = |error| format!("asking Prometheus failed: {:.300}", format!("{error:#}"));
             read(&namespace, &goal, |query| prometheus.latest(query, now.as_secs()).map_err(failed))
         });
         asked.await.map_err(|error| error.to_string())?
     }
 
-    /// One reading for each goal, or for its lack.
     pub(super) async fn read_all(
         self,
-        now: Duration,
         namespace: String,
-        goals: Vec<Option<Goal>>,
-    ) -> Vec<Reading> {
-        let ask = |goal| tokio::spawn(self.clone().read_one(now, namespace.clone(), goal));
+        goals: Vec<Goal>,
+    ) -> Vec<(Goal, Reading)> {
         let mut readings = Vec::new();
-        for asked in Vec::from_iter(goals.into_iter().map(|goal| goal.map(ask))) {
-            readings.push(match asked {
-                Some(asked) => asked
-                    .await
-                    .map_or_else(|_| Reading::default(), |it| it.unwrap_or_else(Reading::missing)),
-                None => Reading::default(),
-            });
+        for goal in goals {
+            let reading = self.read_one(namespace.clone(), goal.clone()).await;
+            readings.push((goal, reading.unwrap_or_else(Reading::missing)));
         }
         readings
     }

@@ -1,9 +1,10 @@
 //! The TokenPlan controller. Every replica follows demand, and the primary decides and applies.
 //!
 //! [`world`] keeps what plans need to know of the cluster, [`survey`] makes one plan's situation from that,
-//! and [`latency`] asks Prometheus. [`round`] applies what the planner decides, and [`status`] tells of it.
+//! and [`latency`] asks Prometheus. [`memory`] says when a round is due, [`round`] applies what the planner decides, and [`status`] tells of it.
 
 mod latency;
+mod memory;
 mod orders;
 mod round;
 mod status;
@@ -19,10 +20,10 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use ration_kube::Mirror;
 use ration_kube::token_plan::TokenPlan;
-use ration_planner::tokens::{ROUND_EVERY, URGENT_ROUND_EVERY};
+use ration_planner::tokens::ROUND_EVERY;
 use tokio_stream::StreamExt;
 
 pub(crate) use self::latency::MOST_QUERIES;
@@ -48,8 +49,7 @@ pub(super) struct Plans {
 
 async fn reconcile(plan: Arc<TokenPlan>, rounds: Arc<Rounds>) -> Result<Action, Infallible> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    rounds.take_turn(now, plan).await;
-    Ok(Action::requeue(URGENT_ROUND_EVERY))
+    Ok(Action::requeue(rounds.take_turn(now, &plan.uid().unwrap_or_default()).await))
 }
 
 impl Plans {

@@ -9,35 +9,20 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use ration_kube::token_plan::{TokenPlan, TokenPlanStatus};
 use ration_kube::{Note, reference};
-use ration_planner::tokens::{
-    Grant, ROUND_EVERY, Round, Step, Track, URGENT_ROUND_EVERY, Workload, decide,
-};
+use ration_planner::tokens::{Grant, Round, Step, URGENT_ROUND_EVERY, decide};
 use ration_proto::v1::PlannedReservation;
-use tokio::task::JoinHandle;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use super::latency::{Reader, Reading};
+use super::memory::Memory;
 use super::orders::{self, Order};
 use super::status::Account;
 use super::survey::{Allowed, Survey, Surveyor};
-use super::world::{Objects, World, keys};
+use super::world::{Objects, World};
+use crate::kubernetes::pods::TokenPod;
 use crate::kubernetes::writer::{self, Scaling, Write, Writer, outcome};
 use crate::nodes::Nodes;
 use crate::settings::Planning;
-
-/// What the primary remembers of one generation of a plan.
-#[derive(Default)]
-struct Memory {
-    generation: Option<i64>,
-    /// These three are in the order of the workloads.
-    tracks: Vec<Track>,
-    told: Vec<Option<(i64, i64)>>,
-    readings: Vec<Reading>,
-    /// Prometheus is asked beside the rounds, so that it holds up no urgent one.
-    asking: Option<JoinHandle<Vec<Reading>>>,
-    asked: Duration,
-    decided: Duration,
-}
 
 pub(super) struct Rounds {
     client: Client,
@@ -52,25 +37,13 @@ pub(super) struct Rounds {
     written: Mutex<HashMap<String, Arc<TokenPlan>>>,
 }
 
-/// Whether at least `time` has passed, or the clock has been set back.
-fn has_passed(time: Duration, since: Duration, now: Duration) -> bool {
-    now.checked_sub(since).is_none_or(|passed| passed >= time)
+fn version(plan: &TokenPlan) -> Option<u128> {
+    plan.metadata.resource_version.as_ref()?.parse().ok()
 }
 
-impl Memory {
-    fn new(now: Duration, plan: &TokenPlan) -> Self {
-        let stored = |kind, name: &str| Some(plan.status.as_ref()?.of(kind, name)?.margin);
-        let workloads = plan.spec.workloads.iter();
-        let tracks: Vec<_> = workloads
-            .map(|it| Track::new(now, stored(it.kind, &it.name).filter(|_| it.goal.is_some())))
-            .collect();
-        Self {
-            generation: plan.metadata.generation,
-            told: vec![None; tracks.len()],
-            tracks,
-            ..Self::default()
-        }
-    }
+/// Any other failure is put right by the next round, which sees what has come between.
+fn is_refusal(failure: &Status) -> bool {
+    ![Code::Unavailable, Code::AlreadyExists, Code::NotFound].contains(&failure.code())
 }
 
 impl Rounds {
@@ -95,11 +68,13 @@ impl Rounds {
     }
 
     pub(super) fn observe(&self, now: Duration, objects: &Objects) {
-        let (mut world, cluster) = (self.world.write(), self.nodes.decisions.cluster.lock());
-        let world = world.get_or_insert_default();
-        world.observe(now, objects, |pod| cluster.pulse(&pod.node, &pod.name));
-        self.memories.lock().retain(|uid, _| world.generations.contains_key(uid));
-        self.written.lock().retain(|uid, _| world.generations.contains_key(uid));
+        let mut world = self.world.write();
+        let (world, cluster) = (world.get_or_insert_default(), &self.nodes.decisions.cluster);
+        world.observe(now, objects, |pod| cluster.lock().pulse(&pod.node, &pod.name));
+        self.memories.lock().retain(|uid, _| world.plans.contains_key(uid));
+        self.written
+            .lock()
+            .retain(|uid, it| world.plans.get(uid).is_some_and(|seen| version(it) > version(seen)));
     }
 
     /// Orders for the pods that have a figure from a plan which is gone, or no longer has them.
@@ -114,62 +89,45 @@ impl Rounds {
     }
 
     fn latest(&self, plan: &Arc<TokenPlan>) -> Arc<TokenPlan> {
-        let version =
-            |plan: &TokenPlan| plan.metadata.resource_version.as_ref()?.parse::<u128>().ok();
         let written = self.written.lock();
         let written = plan.metadata.uid.as_ref().and_then(|uid| written.get(uid));
         Arc::clone(written.filter(|it| version(it) > version(plan)).unwrap_or(plan))
     }
 
-    /// Does what is due for one plan, if anything. `now` is Unix time.
-    pub(super) async fn take_turn(&self, now: Duration, plan: Arc<TokenPlan>) {
-        let (plan, uid) = (self.latest(&plan), plan.uid().unwrap_or_default());
-        let memory = self.memories.lock().remove(&uid);
-        if !self.nodes.decisions.is_primary() {
-            return;
-        }
-        let memory = memory.filter(|it| it.generation == plan.metadata.generation);
-        let mut memory = memory.unwrap_or_else(|| Memory::new(now, &plan));
-        if memory.asking.is_none()
-            && has_passed(ROUND_EVERY - URGENT_ROUND_EVERY / 2, memory.asked, now)
-        {
-            let goals = plan.spec.workloads.iter().map(|it| it.goal.clone()).collect();
-            let asking =
-                self.reader.clone().read_all(now, plan.namespace().unwrap_or_default(), goals);
-            (memory.asking, memory.asked) = (Some(tokio::spawn(asking)), now);
-        }
-        let answered = memory.asking.take_if(|asking| asking.is_finished());
-        let is_due = answered.is_some()
-            || self.is_urgent(&plan) && has_passed(URGENT_ROUND_EVERY, memory.decided, now);
-        if let Some(answered) = answered {
-            memory.readings = answered.await.unwrap_or_default();
-        }
-        if is_due && !memory.readings.is_empty() {
-            let turn =
-                self.world.read().as_ref().and_then(|world| {
-                    Some(Arc::clone(&world.bounded.get(&plan.namespace()?)?.turn))
-                });
-            let _turn = match turn {
-                Some(turn) => Some(turn.lock_owned().await),
-                None => None,
-            };
-            memory.decided = now;
-            match self.survey(now, &plan, &memory.readings) {
-                Some(survey) => self.run(now, &plan, &survey, &mut memory).await,
-                None => memory.asked = Duration::ZERO,
+    /// Does what is due for one plan, if anything, and returns the time until its next turn. `now` is Unix time.
+    pub(super) async fn take_turn(&self, now: Duration, uid: &str) -> Duration {
+        let memory = self.memories.lock().remove(uid);
+        // The world's copy is the one whose workloads it knows. If that is old, no status is stored on it.
+        let plan =
+            self.world.read().as_ref().and_then(|world| Some(self.latest(world.plans.get(uid)?)));
+        let Some(plan) = plan.filter(|_| self.nodes.decisions.is_primary()) else {
+            return URGENT_ROUND_EVERY;
+        };
+        let (mut memory, mut wait) =
+            (memory.unwrap_or_else(|| Memory::new(now)), URGENT_ROUND_EVERY);
+        memory.keep_asking(now, &plan, &self.reader);
+        let is_running_out = |key: &str| {
+            self.world
+                .read()
+                .iter()
+                .any(|it| it.named.get(key).is_some_and(|it| it.gauge.is_urgent()))
+        };
+        if memory.is_due(now, &plan, is_running_out) {
+            let turn = self.world.read().as_ref().and_then(|world| {
+                Some(Arc::clone(&world.bounded.get(&plan.namespace()?)?.turn).try_lock_owned())
+            });
+            match turn.transpose() {
+                Ok(_turn) => {
+                    if let Some(survey) = self.survey(now, &plan, &memory.readings(now, &plan)) {
+                        self.run(now, &plan, survey, &mut memory).await;
+                    }
+                }
+                // To wait here would take the place of other namespaces' rounds.
+                Err(_) => wait = wait.mul_f64(fastrand::f64()),
             }
         }
-        self.memories.lock().insert(uid, memory);
-    }
-
-    fn is_urgent(&self, plan: &TokenPlan) -> bool {
-        let is_applied =
-            plan.status.iter().flat_map(|it| &it.conditions).any(|it| it.reason == "Applied");
-        let world = self.world.read();
-        let is_urgent = |key: String| {
-            world.iter().filter_map(|it| it.named.get(&key)).any(|it| it.gauge.is_urgent())
-        };
-        is_applied && keys(plan).any(is_urgent)
+        self.memories.lock().insert(uid.to_owned(), memory);
+        wait
     }
 
     fn survey(&self, now: Duration, plan: &TokenPlan, readings: &[Reading]) -> Option<Survey> {
@@ -179,15 +137,15 @@ impl Rounds {
             .survey(plan, readings)
     }
 
-    async fn run(&self, now: Duration, plan: &TokenPlan, survey: &Survey, memory: &mut Memory) {
-        if plan.spec.dry_run {
-            // Nothing is tried, so nothing is learnt.
-            memory.tracks = Memory::new(now, plan).tracks;
-        }
-        let round =
-            survey.fault.is_none().then(|| decide(now, &survey.situation, &mut memory.tracks));
-        let grant = match round.as_ref().filter(|_| !plan.spec.dry_run) {
-            Some(round) => Some(round.grant(&self.resize(plan, survey, &round.lowers).await)),
+    async fn run(&self, now: Duration, plan: &TokenPlan, mut survey: Survey, memory: &mut Memory) {
+        memory.count_unseen(now, plan, &mut survey);
+        let survey = &survey;
+        let mut tracks = memory.tracks(now, plan);
+        let round = survey.fault.is_none().then(|| decide(now, &survey.situation, &mut tracks));
+        let applied = round.as_ref().filter(|_| !plan.spec.dry_run);
+        memory.record(now, plan, applied.map(|round| (round, tracks)));
+        let grant = match applied {
+            Some(round) => Some(round.grant(&self.lower(plan, survey, &round.lowers).await)),
             None => {
                 self.hold_to_quota(plan, survey).await;
                 None
@@ -197,6 +155,7 @@ impl Rounds {
         // Each raise changes the ledger, so none gets past this without a write.
         if let Some(status) = account.status() {
             if !self.store(plan, status.clone()).await {
+                memory.done_for = None;
                 return;
             }
             account.events(&status, &mut memory.told).into_iter().for_each(|note| self.say(note));
@@ -211,8 +170,12 @@ impl Rounds {
         self.events.send(Write::Note(note));
     }
 
-    /// Whether each step is known to be stored.
-    async fn resize(&self, plan: &TokenPlan, survey: &Survey, steps: &[Step]) -> Vec<bool> {
+    async fn resize(
+        &self,
+        plan: &TokenPlan,
+        survey: &Survey,
+        steps: &[Step],
+    ) -> Vec<Result<(), Status>> {
         let order = |&Step { ref uid, from_revision, revision, tokens }: &Step| {
             let (pod, pod_uid, tokens) = (&survey.pods[uid], uid.clone(), Some(tokens));
             let (plan, plan_uid) = (plan.name_any(), plan.uid().unwrap_or_default());
@@ -224,8 +187,7 @@ impl Rounds {
         for (step, refusal) in
             steps.iter().zip(&outcomes).filter_map(|(step, it)| Some((step, it.as_ref().err()?)))
         {
-            // The next round sees what has come between.
-            if ![Code::Unavailable, Code::AlreadyExists, Code::NotFound].contains(&refusal.code()) {
+            if is_refusal(refusal) {
                 let text = format!(
                     "Cannot give {} {} tokens: {}",
                     survey.pods[&step.uid].name,
@@ -235,21 +197,35 @@ impl Rounds {
                 self.say(Note::warning(&reference(plan), "ResizeFailed", text).once_for(&step.uid));
             }
         }
+        outcomes
+    }
+
+    /// Whether each step is known to be stored. A pod with a GPU may be unable to do with so little, and must not
+    /// stay at its peak for that.
+    async fn lower(&self, plan: &TokenPlan, survey: &Survey, steps: &[Step]) -> Vec<bool> {
+        let outcomes = self.resize(plan, survey, steps).await;
+        let refused =
+            steps.iter().zip(&outcomes).filter(|(_, it)| it.as_ref().is_err_and(is_refusal));
+        self.undo_raises(plan, refused.map(|(step, _)| &*survey.pods[&step.uid]).collect()).await;
         outcomes.iter().map(Result::is_ok).collect()
     }
 
     /// A plan that changes nothing must not be a way to keep more than a quota leaves.
     async fn hold_to_quota(&self, plan: &TokenPlan, survey: &Survey) {
-        let held: f64 = survey.situation.workloads.iter().map(Workload::held).sum();
-        if survey.quota.as_ref().is_some_and(|(_, room)| held > *room) {
-            let reported =
-                survey.pods.values().filter_map(|pod| self.nodes.view(&pod.node)?.pod(&pod.name));
-            let above = reported.filter(|pod| {
-                Some(&pod.plan_uid) == plan.metadata.uid.as_ref()
-                    && pod.reservation > pod.original_reservation
-            });
-            orders::send(&self.nodes, above.map(|pod| Order::release(&pod)).collect()).await;
+        if survey.quota.as_ref().is_some_and(|(_, room)| survey.situation.held() > *room) {
+            self.undo_raises(plan, survey.pods.values().map(|pod| &**pod).collect()).await;
         }
+    }
+
+    async fn undo_raises(&self, plan: &TokenPlan, pods: Vec<&TokenPod>) {
+        let reported =
+            pods.into_iter().filter_map(|pod| self.nodes.view(&pod.node)?.pod(&pod.name));
+        let raised = reported.filter(|pod| {
+            Some(&pod.plan_uid) == plan.metadata.uid.as_ref()
+                && pod.reservation > pod.original_reservation
+        });
+        let orders = raised.map(|pod| Order::release(&pod)).collect();
+        orders::send(&self.nodes, orders).await;
     }
 
     /// Whether it was written on the very version that it was decided from.

@@ -1,5 +1,6 @@
 //! A plan's next status, and the Events that mark what has changed. No I/O and no clock.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -8,10 +9,11 @@ use ration_kube::token_plan::{
     Adding, Condition, LedgerLine, TokenPlan, TokenPlanStatus, WorkloadStatus,
 };
 use ration_kube::{Note, reference};
-use ration_planner::tokens::{Grant, Latency, Reason, Round, Workload};
+use ration_planner::tokens::{Grant, Latency, Reason, Round};
 
 use super::survey::Survey;
 use super::wording::{Remark, message, title, word};
+use super::world::keys;
 
 /// A latency or a need that has moved by less than this is not worth a write.
 const NOISE: f64 = 0.1;
@@ -57,12 +59,22 @@ fn is_much_the_same(old: &WorkloadStatus, new: &WorkloadStatus) -> bool {
 
 impl Account<'_> {
     fn held(&self) -> f64 {
-        let workloads = self.survey.situation.workloads.iter();
-        self.grant.map_or_else(|| workloads.map(Workload::held).sum(), |grant| grant.held)
+        self.grant.map_or_else(|| self.survey.situation.held(), |grant| grant.held)
     }
 
     fn workloads(&self, old: &TokenPlanStatus) -> Vec<WorkloadStatus> {
-        let Some(Round { outcomes, enough, .. }) = self.round else { return Vec::new() };
+        let Some(Round { outcomes, enough, .. }) = self.round else {
+            // The margins are kept for when it is valid again.
+            return old
+                .workloads
+                .iter()
+                .map(|it| WorkloadStatus {
+                    reason: String::new(),
+                    message: String::new(),
+                    ..it.clone()
+                })
+                .collect();
+        };
         let each = self.plan.spec.workloads.iter().zip(outcomes).enumerate().map(
             |(at, (asked, outcome))| {
                 let (found, remarks) =
@@ -187,7 +199,9 @@ impl Account<'_> {
     pub(super) fn status(&self) -> Option<TokenPlanStatus> {
         let old = self.plan.status.clone().unwrap_or_default();
         let mut ledger = old.ledger.clone();
-        ledger.retain(|uid, _| self.survey.pods.contains_key(uid));
+        ledger.retain(|uid, _| {
+            self.survey.pods.contains_key(uid) || self.survey.situation.unseen.contains_key(uid)
+        });
         ledger.extend(self.grant.iter().flat_map(|grant| &grant.ledger).map(|(uid, bound)| {
             (
                 uid.clone(),
@@ -218,7 +232,7 @@ impl Account<'_> {
     pub(super) fn events(
         &self,
         new: &TokenPlanStatus,
-        told: &mut [Option<(i64, i64)>],
+        told: &mut HashMap<String, (i64, i64)>,
     ) -> Vec<Note> {
         let (old, about) = (self.plan.status.clone().unwrap_or_default(), reference(self.plan));
         let mut notes = Vec::new();
@@ -234,8 +248,8 @@ impl Account<'_> {
             }
         }
         let outcomes = self.round.iter().flat_map(|round| &round.outcomes);
-        for (((it, outcome), aside), told) in
-            new.workloads.iter().zip(outcomes).zip(&self.survey.asides).zip(told)
+        for (((it, outcome), aside), key) in
+            new.workloads.iter().zip(outcomes).zip(&self.survey.asides).zip(keys(self.plan))
         {
             let (name, before) = (title(it.kind, &it.name), old.of(it.kind, &it.name));
             let (reason, is_warning) = word(outcome.reason);
@@ -257,11 +271,11 @@ impl Account<'_> {
                     say(event, format!("{name}: {remark}"));
                 }
             }
-            let is_old = told.is_some_and(|(share, pods)| {
+            let is_old = told.get(&key).is_some_and(|&(share, pods)| {
                 pods == it.pods && is_near(share as f64, it.share as f64, DRY_RUN_NEWS)
             });
             if self.plan.spec.dry_run && it.need.is_some() && !is_old {
-                *told = Some((it.share, it.pods));
+                told.insert(key, (it.share, it.pods));
                 say(
                     ("WouldResize", false),
                     format!("{name} would hold {} tokens, with replicas at {}", it.share, it.pods),

@@ -57,7 +57,7 @@ pub(super) struct Surveyor<'a> {
     pub(super) latest: &'a dyn Fn(&Arc<TokenPlan>) -> Arc<TokenPlan>,
 }
 
-fn bound(status: &TokenPlanStatus, uid: &str) -> Option<Bound> {
+pub(super) fn bound(status: &TokenPlanStatus, uid: &str) -> Option<Bound> {
     let line = status.ledger.get(uid)?;
     Some(Bound { tokens: line.tokens, revision: line.revision.cast_unsigned() })
 }
@@ -164,10 +164,18 @@ impl Surveyor<'_> {
         own: &HashMap<String, Arc<TokenPod>>,
     ) -> Option<(String, f64)> {
         let plans: Vec<_> = bounded.plans.iter().map(self.latest).collect();
-        let others = bounded.pods.iter().filter(|pod| !own.contains_key(pod.uid())).map(|pod| {
-            let bounds = plans.iter().filter_map(|plan| bound(plan.status.as_ref()?, pod.uid()));
-            (pod, self.pod(pod, bounds.max_by_key(|bound| bound.revision)).0.held())
-        });
+        let mut bounds = Vec::new();
+        for status in plans.iter().filter_map(|plan| plan.status.as_ref()) {
+            bounds.extend(
+                status.ledger.keys().filter_map(|uid| Some((uid.as_str(), bound(status, uid)?))),
+            );
+        }
+        // A pod that has been in two plans goes by the later line.
+        bounds.sort_by_key(|(_, bound)| bound.revision);
+        let bounds: HashMap<_, _> = bounds.into_iter().collect();
+        let others = bounded.pods.iter().filter(|pod| !own.contains_key(pod.uid()));
+        let others =
+            others.map(|pod| (pod, self.pod(pod, bounds.get(pod.uid()).copied()).0.held()));
         let others: Vec<_> = others.collect();
         let binding = bounded
             .quotas
@@ -251,9 +259,12 @@ impl Surveyor<'_> {
         })
     }
 
-    /// None if the world has yet to take in this version of the plan. `readings` are its workloads'.
+    /// None if the world has another spec of the plan. `readings` are its workloads'.
     pub(super) fn survey(&self, plan: &TokenPlan, readings: &[Reading]) -> Option<Survey> {
-        self.world.generations.get(&plan.uid()?).filter(|it| **it == plan.metadata.generation)?;
+        self.world
+            .plans
+            .get(&plan.uid()?)
+            .filter(|it| it.metadata.generation == plan.metadata.generation)?;
         let named: Vec<&Named> =
             keys(plan).map(|key| self.world.named.get(&key)).collect::<Option<_>>()?;
         let status = plan.status.clone().unwrap_or_default();
@@ -276,7 +287,12 @@ impl Surveyor<'_> {
             .get(&plan.namespace()?)
             .and_then(|it| self.tightest_quota(it, &pods));
         let total = quota.as_ref().map_or(f64::MAX, |(_, room)| *room).min(plan.spec.tokens.into());
-        let situation = Situation { total, workloads, free_tokens: free_tokens.collect() };
+        let situation = Situation {
+            total,
+            workloads,
+            free_tokens: free_tokens.collect(),
+            ..Situation::default()
+        };
         Some(Survey { fault: self.fault(plan, &named, &situation), situation, asides, pods, quota })
     }
 }

@@ -34,6 +34,10 @@ pub(super) struct Named {
 }
 
 impl Named {
+    fn may_be_sized(&self) -> bool {
+        !self.scales_itself() && self.object.as_ref().is_none_or(|object| object.knative.is_none())
+    }
+
     /// Whether the annotation has Ration scale it by its demand over its reservation.
     pub(super) fn scales_itself(&self) -> bool {
         let rules = self.object.as_ref().and_then(|object| object.rules.as_ref());
@@ -54,7 +58,7 @@ pub(super) struct Bounded {
 #[derive(Default)]
 pub(super) struct World {
     /// By UID.
-    pub(super) generations: HashMap<String, Option<i64>>,
+    pub(super) plans: HashMap<String, Arc<TokenPlan>>,
     /// By key.
     pub(super) named: HashMap<String, Named>,
     /// Both by namespace.
@@ -91,7 +95,7 @@ impl World {
             }
         }
         for plan in plans {
-            self.generations.insert(plan.uid().unwrap_or_default(), plan.metadata.generation);
+            self.plans.insert(plan.uid().unwrap_or_default(), Arc::clone(&plan));
             for key in keys(&plan) {
                 let named = self.named.entry(key).or_insert_with_key(|key| Named {
                     plans: Vec::new(),
@@ -136,7 +140,14 @@ impl World {
 
     /// By pod UID, the plans that may keep a figure on that pod.
     pub(super) fn holders(&self) -> HashMap<&str, &[Arc<TokenPlan>]> {
-        let named = self.named.values().filter(|named| !named.scales_itself());
+        // A Knative service is known by its pods alone. Others' pods can outlive them.
+        let exists =
+            |key: &str, named: &Named| named.object.is_some() || workloads::scalable(key).is_none();
+        let named = self
+            .named
+            .iter()
+            .filter(|(key, it)| exists(key, it) && it.may_be_sized())
+            .map(|(_, it)| it);
         named
             .flat_map(|named| named.pods.iter().map(|pod| (pod.uid(), named.plans.as_slice())))
             .collect()

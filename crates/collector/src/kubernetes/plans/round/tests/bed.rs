@@ -41,6 +41,7 @@ pub struct State {
     pub events: Vec<String>,
     pub refuses_status: bool,
     pub loses_orders: bool,
+    pub least_tokens: f64,
 }
 
 impl State {
@@ -71,6 +72,9 @@ impl State {
         let pod = self.reported.iter_mut().find(|pod| pod.full_name() == command.pod).unwrap();
         if self.loses_orders {
             return Err(Status::unavailable("lost"));
+        }
+        if asked.tokens.is_some_and(|tokens| tokens < self.least_tokens) {
+            return Err(Status::invalid_argument("its GPU needs more"));
         }
         assert_eq!((&pod.uid, pod.revision), (&asked.pod_uid, Some(asked.from_revision)));
         (pod.reservation, pod.revision) =
@@ -219,16 +223,25 @@ impl Bed {
         for plan in self.plans() {
             let uid = plan.uid().unwrap();
             let memory = self.rounds.memories.lock().remove(&uid);
-            let mut memory = memory
-                .filter(|it| it.tracks.len() == plan.spec.workloads.len())
-                .unwrap_or_else(|| Memory::new(self.now(), &plan));
+            let mut memory = memory.unwrap_or_else(|| Memory::new(self.now()));
             let readings =
                 vec![Reading { latency: self.latency, remark: None }; plan.spec.workloads.len()];
             let survey = self.rounds.survey(self.now(), &plan, &readings).unwrap();
-            self.rounds.run(self.now(), &plan, &survey, &mut memory).await;
+            self.rounds.run(self.now(), &plan, survey, &mut memory).await;
             self.rounds.memories.lock().insert(uid, memory);
         }
         orders::send(&self.rounds.nodes, self.rounds.releases()).await;
+        std::mem::take(&mut self.state.lock().writes).join(" ")
+    }
+
+    /// The same as the controller has it: with a turn every 2 s, and no Prometheus.
+    pub async fn take_turns(&mut self, seconds: u64, meanwhile: impl Fn(&mut State)) -> String {
+        for _ in 0..seconds / 2 {
+            self.change(&meanwhile);
+            self.watch(2);
+            self.rounds.take_turn(self.now(), "team").await;
+            tokio::task::yield_now().await;
+        }
         std::mem::take(&mut self.state.lock().writes).join(" ")
     }
 

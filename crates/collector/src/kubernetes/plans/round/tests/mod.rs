@@ -77,12 +77,7 @@ async fn a_missed_goal_names_the_total_that_would_do() {
 #[tokio::test]
 async fn with_no_prometheus_a_goal_has_no_data_and_says_why() {
     let mut bed = Bed::new(400, [200.0, 0.0]);
-    bed.watch(60);
-    while bed.plans()[0].status.is_none() {
-        bed.rounds.take_turn(bed.now(), bed.plans().remove(0)).await;
-        tokio::task::yield_now().await;
-    }
-    assert_eq!(bed.state.lock().writes, ["status"]);
+    assert_eq!(bed.take_turns(60, |_| ()).await, "status");
     assert!(bed.message(0).ends_with("since the chart's plans.prometheus.url is not set."));
 }
 
@@ -103,6 +98,7 @@ async fn an_invalid_plan_changes_nothing() {
         bed.change(|it| (mistake(it), it.demand(0, 0.0)).0);
         assert_eq!([bed.round().await, bed.round().await], ["status", ""]);
         assert!(bed.status(0).starts_with(&format!("False:{reason} Unknown:Invalid")));
+        assert_eq!(bed.state.lock().plans[0]["status"]["workloads"][0]["margin"], 1.5);
     }
 }
 
@@ -159,7 +155,7 @@ async fn a_pod_that_has_been_asked_for_counts_before_any_watch_shows_it() {
     bed.change(|it| spec(it)["workloads"][0]["replicas"] = json!({"max": 4}));
     assert_eq!(bed.round().await, "status a=400 replicas=2");
     bed.change(|it| it.demand(1, 400.0));
-    assert_eq!(bed.round().await, "a=225 status b=225");
+    assert_eq!(bed.round().await, "a=225 status b=225 replicas=2");
 }
 
 #[tokio::test]
@@ -184,10 +180,11 @@ async fn pods_go_back_to_their_manifests_once_no_plan_has_them() {
         it.deployments[0]["metadata"]["annotations"] =
             json!({"ration.dev/autoscale": "true", "ration.dev/max-replicas": "3"});
     };
-    let partings: [(Parting, &str); 4] = [
+    let partings: [(Parting, &str); 5] = [
         (|it| it.plans.clear(), "a=50"),
         (|it| _ = spec(it)["workloads"].as_array_mut().unwrap().remove(0), "status a=50"),
         (|it| it.pods[0]["metadata"]["ownerReferences"] = json!([]), "status a=50"),
+        (|it| _ = it.deployments.remove(0), "status a=50"),
         (annotate, "status a=50"),
     ];
     for (parting, writes) in partings {
@@ -276,4 +273,58 @@ async fn a_quota_binds_only_the_pods_in_its_scope_and_a_limit_range_binds_each_p
     });
     assert_eq!(bed.round().await, "status a=120");
     assert!(bed.message(0).contains("The LimitRange small"));
+}
+
+#[tokio::test]
+async fn no_run_of_edits_keeps_a_plan_from_its_quota() {
+    let mut bed = Bed::new(900, [200.0, 0.0]);
+    bed.round().await;
+    bed.change(|it| it.quotas.push(quota(200)));
+    let edit = |it: &mut State| {
+        let generation = it.plans[0]["metadata"]["generation"].as_u64().unwrap() + 1;
+        it.plans[0]["metadata"]["generation"] = json!(generation);
+        spec(it)["workloads"][0]["goal"]["target"] = json!(format!("{generation}s"));
+    };
+    assert_eq!(bed.take_turns(20, edit).await, "a=150 status");
+}
+
+#[tokio::test]
+async fn a_pod_that_is_running_out_is_helped_at_once_unless_nothing_can_help_it() {
+    let mut bed = Bed::new(900, [0.0, 0.0]);
+    bed.change(|it| (0..2).for_each(|at| spec(it)["workloads"][at]["goal"] = Value::Null));
+    bed.take_turns(20, |_| ()).await;
+    bed.change(|it| (it.demand(0, 3000.0), it.reported[0].queue_tokens = 0.0).0);
+    assert_eq!(bed.take_turns(2, |_| ()).await, "status a=400");
+    let grow = |it: &mut State| it.reported[0].cpu.as_mut().unwrap().usage_percent *= 1.5;
+    assert_eq!(bed.take_turns(14, grow).await, "status");
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_do_with_so_little_goes_back_to_its_manifest() {
+    let mut bed = Bed::new(400, [200.0, 0.0]);
+    bed.round().await;
+    bed.change(|it| {
+        (it.least_tokens, spec(it)["workloads"][0]["podTokens"]["min"]) = (30.0, json!(10));
+        it.demand(0, 0.0);
+    });
+    assert_eq!(bed.round().await, "a=50 status");
+    assert!(bed.events().await.contains("ResizeFailed"));
+}
+
+#[tokio::test]
+async fn a_pod_in_the_ledger_counts_until_it_is_seen_to_have_gone_or_stays_unseen() {
+    for is_new_primary in [false, true] {
+        let mut bed = Bed::new(450, [200.0, 0.0]);
+        bed.round().await;
+        bed.change(|it| {
+            it.demand(1, 200.0);
+            (_, _) = (it.pods.remove(0), it.reported.remove(0));
+        });
+        if is_new_primary {
+            bed = Bed::on(bed.state);
+            assert_eq!(bed.round().await, "status b=100");
+        }
+        assert_eq!(bed.round().await, "status b=300");
+        assert!(bed.state.lock().plans[0]["status"]["ledger"]["a"].is_null());
+    }
 }
