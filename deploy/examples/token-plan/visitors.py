@@ -21,21 +21,23 @@ def visit(address: str, at: float) -> None:
     sys.stdout.flush()
 
 
-def keep_visiting(address: str, rates: list[float], swap_every: float) -> None:
+def keep_visiting(address: str, rates: list[float], swap_every: float, calm: float) -> None:
     start, at = time.monotonic(), 0.0
     while True:
         threading.Thread(target=visit, args=(address, at)).start()
-        at += 1 / rates[int(at / swap_every) % len(rates)]
+        at += 1 / (min(rates) if at < calm else rates[int((at - calm) / swap_every) % len(rates)])
         time.sleep(max(0.0, start + at - time.monotonic()))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("services", nargs="+", metavar="HOST:PORT=RATE")
 parser.add_argument("--swap-every", type=float, default=math.inf, metavar="SECONDS")
+parser.add_argument("--calm-for", type=float, default=0, metavar="SECONDS")
 options = parser.parse_args()
 services = [service.split("=") for service in options.services]
 rates = [float(rate) for _, rate in services]
 for place, (address, _) in enumerate(services):
     own = rates[place:] + rates[:place]
-    threading.Thread(target=keep_visiting, args=(address, own, options.swap_every)).start()
+    arguments = (address, own, options.swap_every, options.calm_for)
+    threading.Thread(target=keep_visiting, args=arguments).start()
 threading.Event().wait()

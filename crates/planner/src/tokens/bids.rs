@@ -39,7 +39,8 @@ impl<'a> Bid<'a> {
     pub(super) fn new(now: Duration, workload: &'a Workload, track: &mut Track) -> Self {
         let Workload { entry, gauge, latency, .. } = workload;
         let is_known = workload.standing == Standing::Planned
-            && (entry.target.is_none() || *latency != Latency::Missing);
+            && (entry.target.is_none()
+                || track.may_follow(*latency != Latency::Missing, gauge.has_lacked_tokens()));
         let demand = gauge.demand().filter(|_| is_known);
         let margin = entry.target.map_or(Track::LEAST_MARGIN, |target| {
             let ratio = match (latency, demand) {

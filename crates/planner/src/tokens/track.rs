@@ -34,6 +34,8 @@ pub struct Track {
     unproven_until: Duration,
     calm_since: Option<Duration>,
     spare_since: Option<Duration>,
+    /// Whether it has lacked tokens in every round since its last latency, that one included.
+    is_starved: bool,
 }
 
 fn within(value: f64, range: &RangeInclusive<f64>) -> f64 {
@@ -47,7 +49,20 @@ impl Track {
     /// Starts from a stored margin, if there is one.
     pub fn new(now: Duration, margin: Option<f64>) -> Self {
         let margin = within(margin.unwrap_or(FIRST_MARGIN), &MARGINS);
-        Self { margin, unproven_until: now + MISS_SHOWS_FOR, calm_since: None, spare_since: None }
+        Self {
+            margin,
+            unproven_until: now + MISS_SHOWS_FOR,
+            calm_since: None,
+            spare_since: None,
+            is_starved: false,
+        }
+    }
+
+    /// Whether its demand may be acted on. Pods that were starved when their latency was lost may be too slow to be
+    /// scraped, and would stay so if they only kept what they have.
+    pub(super) fn may_follow(&mut self, has_latency: bool, has_lacked_tokens: bool) -> bool {
+        self.is_starved = has_lacked_tokens && (has_latency || self.is_starved);
+        has_latency || self.is_starved
     }
 
     /// The margin, after any change that the evidence calls for.

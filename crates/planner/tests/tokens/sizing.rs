@@ -224,3 +224,16 @@ fn a_count_that_has_not_come_about_is_asked_for_again_while_it_is_needed() {
         assert_eq!(bed.run(15), pods);
     }
 }
+
+#[test]
+fn a_workload_that_falls_silent_while_it_starves_is_still_helped_and_one_that_never_spoke_is_not() {
+    for (first, expected) in
+        [(Latency::Seconds(9.0), "300 CatchingUp"), (Latency::Missing, "50 NoData")]
+    {
+        let mut bed = Bed { has_savings: false, ..Bed::new(100.0, &[(1, 200.0)]) };
+        bed.at(0).latency = first;
+        bed.run(60);
+        (bed.at(0).latency, bed.plan.total) = (Latency::Missing, 900.0);
+        assert_eq!(format!("{} {}", bed.run(600), bed.reasons()), expected);
+    }
+}
