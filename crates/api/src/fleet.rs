@@ -44,12 +44,6 @@ impl NodeView {
         let at = self.pods.binary_search_by(|pod| pod.key().cmp(&key)).ok()?;
         Some(self.pods[at].unpack())
     }
-
-    /// The running pods of one namespace.
-    pub(crate) fn pods_in(&self, namespace: &str) -> &[PackedPod] {
-        let from = &self.pods[self.pods.partition_point(|pod| pod.key().0 < namespace)..];
-        &from[..from.iter().take_while(|pod| pod.key().0 == namespace).count()]
-    }
 }
 
 /// What a caller wants to do. An empty namespace means all of them.

@@ -104,16 +104,17 @@ impl Listener {
 
 async fn greet(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, None, router).await };
+    // Each is boxed, so that a connection holds the memory of only the step that it is at.
+    let Some(tls) = tls else { return Box::pin(converse(stream, None, router)).await };
     if let Ok(Ok(stream)) =
-        tokio::time::timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await
+        Box::pin(tokio::time::timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream))).await
     {
         let certificate = stream
             .get_ref()
             .1
             .peer_certificates()
             .and_then(|chain| ClientCertificate::parse(chain.first()?));
-        converse(stream, certificate, router).await;
+        Box::pin(converse(Box::new(stream), certificate, router)).await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! A pod in a third of the room that its message takes, with what changes every second kept apart.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -85,11 +86,17 @@ struct Facts {
     has_plan: bool,
 }
 
+pub(crate) fn hash(namespace: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(namespace)
+}
+
 /// One pod. Clones share their facts.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PackedPod {
     facts: Arc<Facts>,
     pub(crate) figures: Box<[u64]>,
+    /// Lets a search of a whole cluster pass most pods by without a look at their facts.
+    pub(crate) namespace_hash: u64,
 }
 
 impl From<Pod> for PackedPod {
@@ -121,7 +128,11 @@ impl From<Pod> for PackedPod {
             is_on_trial,
             has_plan,
         };
-        Self { facts: facts.into(), figures: figures.as_slice().into() }
+        Self {
+            namespace_hash: hash(&facts.names[..name_at]),
+            facts: facts.into(),
+            figures: figures.as_slice().into(),
+        }
     }
 }
 

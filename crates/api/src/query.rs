@@ -4,7 +4,7 @@ use ration_proto::v1::{ListPodsRequest, ListPodsResponse, Pod};
 use tonic::Status;
 
 use crate::fleet::NodeView;
-use crate::packed::PackedPod;
+use crate::packed::{PackedPod, hash};
 use crate::selector::Selector;
 
 const USUAL_PAGE: usize = 1000;
@@ -44,6 +44,11 @@ fn matching<'a>(
         let mut accounts = pod.account.split('/').take(1).chain([pod.account.as_str()]);
         passes(owner, &pod.owner) && accounts.any(|it| passes(account, it))
     };
+    let hashes = ["", namespace].map(hash);
+    let is_in_namespace = |pod: &&PackedPod| {
+        namespace.is_empty()
+            || hashes.contains(&pod.namespace_hash) && ["", namespace].contains(&pod.key().0)
+    };
     // Only the filters that are given are worth unpacking for.
     let is_picked = |pod: &&PackedPod| {
         (owner.is_empty() && account.is_empty() || is_theirs(pod.outline()))
@@ -51,16 +56,9 @@ fn matching<'a>(
     };
     let mut found = Vec::new();
     for view in nodes.iter().filter(|view| passes(node, &view.node.name)) {
-        let running = match namespace.as_str() {
-            "" => [&view.pods, [].as_slice()],
-            namespace => [view.pods_in(""), view.pods_in(namespace)],
-        };
         let ended = if request.include_ended { &*view.ended } else { &[] };
-        let ended =
-            ended.iter().filter(|pod| pod.key().0.is_empty() || passes(namespace, pod.key().0));
-        found.extend(
-            running.into_iter().flatten().chain(ended).filter(is_picked).map(|pod| (pod, view)),
-        );
+        let pods = view.pods.iter().chain(ended).filter(is_in_namespace);
+        found.extend(pods.filter(is_picked).map(|pod| (pod, view)));
     }
     Ok(found)
 }

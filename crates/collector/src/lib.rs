@@ -7,6 +7,7 @@
 mod decisions;
 mod extender;
 mod kubernetes;
+mod link;
 mod nodes;
 mod plan_service;
 mod plan_views;
@@ -21,16 +22,15 @@ use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ration_api::{Error, Gate, LARGEST_REQUEST_BYTES, Listener, api_routes, metrics_route};
-use ration_proto::v1::collector_service_server::{self, CollectorServiceServer};
+use ration_proto::v1::collector_service_server;
 use ration_proto::v1::placement_service_server::{self, PlacementServiceServer};
 use ration_proto::v1::plan_service_server::{self, PlanServiceServer};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::kubernetes::{Controller, MOST_QUERIES};
-use crate::nodes::{LARGEST_REPORT_BYTES, Nodes};
+use crate::nodes::Nodes;
 use crate::plan_service::PlanList;
 use crate::ranking::Ranking;
-use crate::reports::Reports;
 pub use crate::settings::{Autoscaling, DropIn, Planning, Settings};
 
 async fn gate(settings: &Settings) -> Result<Gate, Error> {
@@ -69,8 +69,6 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
             None => None,
         };
         let listener = Listener::bind(settings.listen, settings.tls, settings.plaintext).await?;
-        let reports = CollectorServiceServer::new(Reports(Arc::clone(&nodes)))
-            .max_decoding_message_size(LARGEST_REPORT_BYTES);
         let ranking = PlacementServiceServer::new(Ranking(Arc::clone(&nodes)))
             .max_decoding_message_size(LARGEST_REQUEST_BYTES);
         let plans = PlanServiceServer::new(PlanList(Arc::clone(&nodes)))
@@ -82,10 +80,13 @@ pub fn serve(settings: Settings) -> Result<(), Error> {
         ];
         let grpc = api_routes(Arc::clone(&nodes), &services)
             .await?
-            .add_service(reports)
             .add_service(ranking)
             .add_service(plans);
-        let router = grpc.prepare().into_axum_router().merge(metrics_route(Arc::clone(&nodes)));
+        let router = grpc
+            .prepare()
+            .into_axum_router()
+            .merge(metrics_route(Arc::clone(&nodes)))
+            .merge(reports::route(Arc::clone(&nodes)));
         tracing::info!(listen = %listener.address(), "collector started");
         tokio::select! {
             () = listener.serve(router) => {}

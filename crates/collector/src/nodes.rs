@@ -23,7 +23,7 @@ const STALE_AFTER: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A command, and where its outcome goes.
-pub(crate) type Errand = (v1::Command, oneshot::Sender<Result<v1::Pod, Status>>);
+pub(crate) type Errand = Box<(v1::Command, oneshot::Sender<Result<v1::Pod, Status>>)>;
 
 struct Entry {
     view: NodeView,
@@ -133,6 +133,10 @@ impl Nodes {
         self.entries.read().values().map(Entry::view).collect()
     }
 
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.entries.read().keys().cloned().collect()
+    }
+
     pub(crate) fn view(&self, node: &str) -> Option<NodeView> {
         self.entries.read().get(node).map(Entry::view)
     }
@@ -167,7 +171,10 @@ impl Nodes {
             .filter(|entry| !entry.is_stale())
             .map(|entry| entry.errands.clone());
         let (reply, outcome) = oneshot::channel();
-        errands.ok_or_else(unreachable)?.try_send((command, reply)).map_err(|_| unreachable())?;
+        errands
+            .ok_or_else(unreachable)?
+            .try_send((command, reply).into())
+            .map_err(|_| unreachable())?;
         let outcome = tokio::time::timeout(PATIENCE, outcome).await.ok().and_then(Result::ok);
         outcome.ok_or_else(|| {
             Status::unavailable(format!("the agent on {node} became unreachable before it answered, so the change may not be stored"))

@@ -22,12 +22,14 @@ fn pod(packed: &PackedPod, gpus: &[&v1::Gpu], prices: Prices) -> PodReading {
     let place = |gpu: &v1::Resource| gpus.iter().position(|sold| sold.id == gpu.id);
     let is_shared = |one: &v1::Resource| one.reason == "node-share";
     let waits_for_cpu = pod.starved || pod.cpu.iter().any(is_shared);
+    let mut on_gpus = Vec::with_capacity(pod.gpus.len());
+    on_gpus.extend(pod.gpus.iter().filter_map(|gpu| Some((place(gpu)?, used(gpu)))));
     let reading = PodReading {
         name: if namespace.is_empty() { name.to_owned() } else { [namespace, "/", name].concat() },
         reservation: sane(pod.reservation),
         queue_tokens: sane(pod.queue_tokens),
         cpu: pod.cpu.as_ref().map(used).unwrap_or_default(),
-        gpus: pod.gpus.iter().filter_map(|gpu| Some((place(gpu)?, used(gpu)))).collect(),
+        gpus: on_gpus,
         memory_bytes: pod.memory_bytes,
         crowded: waits_for_cpu || pod.gpus.iter().any(is_shared),
     };

@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ration_api::changes::TAKES_CHANGES;
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use axum::routing::post;
 use ration_api::{Action, Fleet, Identity};
 use ration_proto::v1::agent_message::Message;
-use ration_proto::v1::collector_service_server::CollectorService;
+use ration_proto::v1::collector_service_server::SERVICE_NAME;
 use ration_proto::v1::{self, AgentMessage, Command};
 use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Status;
 
+use crate::link::{self, Upstream};
 use crate::nodes::{Errand, MOST_PODS, Nodes};
 
 const MOST_GPUS: usize = 64;
@@ -23,37 +28,33 @@ const SILENCE: Duration = Duration::from_secs(30);
 /// The least time between a stream's messages, so that no agent can take the collector for itself.
 const PACE: Duration = Duration::from_millis(5);
 
-type Downstream = mpsc::Sender<Result<Command, Status>>;
+/// A channel takes room for 32 messages at once, so they are boxed.
+type Downstream = mpsc::Sender<Box<Result<Command, Status>>>;
 
-pub(crate) struct Reports(pub(crate) Arc<Nodes>);
+/// Serves `CollectorService`.
+pub(crate) fn route(nodes: Arc<Nodes>) -> Router {
+    Router::new().route(&format!("/{SERVICE_NAME}/Report"), post(report)).with_state(nodes)
+}
 
-#[tonic::async_trait]
-impl CollectorService for Reports {
-    type ReportStream = ReceiverStream<Result<Command, Status>>;
-
-    async fn report(
-        &self,
-        request: Request<Streaming<AgentMessage>>,
-    ) -> Result<Response<Self::ReportStream>, Status> {
-        let (headers, connection, upstream) = request.into_parts();
-        let agent = self.0.authorize(headers.as_ref(), &connection, Action::Report).await?;
-        let (downstream, commands) = mpsc::channel(MOST_WAITING_COMMANDS);
-        let nodes = Arc::clone(&self.0);
-        tokio::spawn(async move {
-            if let Err(status) = follow(&nodes, agent, upstream, &downstream).await {
-                let _ = downstream.try_send(Err(status));
-            }
-        });
-        let mut response = Response::new(ReceiverStream::new(commands));
-        response.metadata_mut().insert(TAKES_CHANGES, 1.into());
-        Ok(response)
-    }
+async fn report(State(nodes): State<Arc<Nodes>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let agent = match nodes.authorize(&head.headers, &head.extensions, Action::Report).await {
+        Ok(agent) => agent,
+        Err(refusal) => return refusal.into_http(),
+    };
+    let (downstream, commands) = mpsc::channel(MOST_WAITING_COMMANDS);
+    tokio::spawn(async move {
+        if let Err(status) = follow(&nodes, agent, Upstream::new(body), &downstream).await {
+            let _ = downstream.try_send(Err(status).into());
+        }
+    });
+    link::downstream(ReceiverStream::new(commands).map(|boxed| *boxed))
 }
 
 async fn follow(
     nodes: &Nodes,
     mut agent: Identity,
-    mut upstream: Streaming<AgentMessage>,
+    mut upstream: Upstream,
     downstream: &Downstream,
 ) -> Result<(), Status> {
     let (errands, mut inbox) = mpsc::channel::<Errand>(MOST_WAITING_COMMANDS);
@@ -61,10 +62,11 @@ async fn follow(
     let (mut last_id, mut first) = (0, true);
     loop {
         tokio::select! {
-            Some((command, reply)) = inbox.recv() => {
+            Some(errand) = inbox.recv() => {
+                let (command, reply) = *errand;
                 waiting.retain(|_, reply: &mut tokio::sync::oneshot::Sender<_>| !reply.is_closed());
                 last_id += 1;
-                if downstream.try_send(Ok(Command { id: last_id, ..command })).is_ok() {
+                if downstream.try_send(Ok(Command { id: last_id, ..command }).into()).is_ok() {
                     waiting.insert(last_id, reply);
                 }
             }

@@ -27,9 +27,12 @@ pub(crate) async fn keep_deciding(
         let (nodes, controller) = (Arc::clone(nodes), controller.cloned());
         // In a large cluster a turn is long enough to hold queries up.
         let turn = tokio::task::spawn_blocking(move || {
-            let readings = nodes.views().into_iter().map(|view| readings::node(&view)).collect();
-            let now = nodes.decisions.now();
-            nodes.decisions.cluster.lock().observe(now, readings);
+            let (now, cluster) = (nodes.decisions.now(), &nodes.decisions.cluster);
+            for view in nodes.names().iter().filter_map(|name| nodes.view(name)) {
+                let reading = readings::node(&view);
+                cluster.lock().take_in(now, reading);
+            }
+            cluster.lock().end_turn(now);
             controller.inspect(|controller| controller.decide(now));
         });
         if let Err(error) = turn.await {

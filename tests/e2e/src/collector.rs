@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 
 use ration_api::changes::Told;
-use ration_api::{Bearer, Connection, dial_tcp};
+use ration_api::{Bearer, ClientTls, Connection, dial_tcp};
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::collector_service_client::CollectorServiceClient;
 use ration_proto::v1::{self, AgentMessage};
@@ -13,7 +14,7 @@ use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::{Outcome, Running, free_address, ration, wait_for};
+use crate::{Outcome, Running, certify, free_address, ration, wait_for};
 
 /// A collector that is stopped when dropped.
 pub struct Collector {
@@ -22,6 +23,7 @@ pub struct Collector {
     /// Where it listens.
     pub address: String,
     log: NamedTempFile,
+    tls: Option<ClientTls>,
 }
 
 impl Collector {
@@ -38,12 +40,24 @@ impl Collector {
                 .stderr(File::create(&log).unwrap()),
         );
         wait_for(20.0, "the collector listens", || TcpStream::connect(&address).is_ok());
-        Self { process, address, log }
+        Self { process, address, log, tls: None }
     }
 
-    /// Its URL, if it has no TLS.
+    /// Starts one that anyone may call over TLS, with certificates that it makes in `dir`.
+    pub fn start_with_tls(dir: &Path) -> Self {
+        certify(dir, "ca", "/CN=authority", None);
+        certify(dir, "server", "/CN=collector", Some("ca"));
+        let flags =
+            format!("--no-auth --tls-cert {0}/server.crt --tls-key {0}/server.key", dir.display());
+        Self {
+            tls: Some(ClientTls::from_files("127.0.0.1", &dir.join("ca.crt"), None).unwrap()),
+            ..Self::start(&flags)
+        }
+    }
+
+    /// Its URL, if it has no TLS but that of [`Self::start_with_tls`].
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
     /// What it has logged.
@@ -63,7 +77,7 @@ impl Collector {
 
     /// A new connection to it.
     pub async fn connect(&self) -> Connection {
-        dial_tcp(&self.address, None, Bearer::default()).await.unwrap()
+        dial_tcp(&self.address, self.tls.as_ref(), Bearer::default()).await.unwrap()
     }
 }
 

@@ -31,14 +31,31 @@ pub struct Cluster {
 impl Cluster {
     /// Takes in the last report of every node that is still listed.
     pub fn observe(&mut self, now: Duration, readings: Vec<NodeReading>) {
-        let since = now.saturating_sub(std::mem::replace(&mut self.observed, now));
-        let elapsed = since.as_secs_f64().min(LONGEST_READING_S);
-        let mut readings: HashMap<_, _> =
-            readings.into_iter().map(|reading| (reading.name.clone(), reading)).collect();
-        readings.keys().for_each(|name| _ = self.nodes.entry(name.clone()).or_default());
-        for (name, node) in &mut self.nodes {
-            node.observe(readings.remove(name), &mut self.workloads, now, elapsed);
+        readings.into_iter().for_each(|reading| self.take_in(now, reading));
+        self.end_turn(now);
+    }
+
+    fn elapsed(&self, now: Duration) -> f64 {
+        now.saturating_sub(self.observed).as_secs_f64().min(LONGEST_READING_S)
+    }
+
+    /// The same for one node, so that a large cluster's readings are never all held at once. Then call
+    /// [`Self::end_turn`].
+    pub fn take_in(&mut self, now: Duration, reading: NodeReading) {
+        let elapsed = self.elapsed(now);
+        let node = self.nodes.entry(reading.name.clone()).or_default();
+        node.observe(Some(reading), &mut self.workloads, now, elapsed);
+    }
+
+    /// Takes the nodes that the turn has not had for gone.
+    pub fn end_turn(&mut self, now: Duration) {
+        let elapsed = self.elapsed(now);
+        for node in self.nodes.values_mut() {
+            if !std::mem::take(&mut node.is_taken_in) {
+                node.observe(None, &mut self.workloads, now, elapsed);
+            }
         }
+        self.observed = now;
         self.workloads.prune(now);
         self.nodes.retain(|_, node| !node.is_forgotten());
         self.nodes.values_mut().for_each(|node| node.settle(&self.workloads));

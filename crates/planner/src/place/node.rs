@@ -48,7 +48,10 @@ impl Booking {
 pub(super) struct Node {
     /// Its pods have been moved to `pods`.
     reading: Option<NodeReading>,
-    pods: BTreeMap<String, (PodReading, History)>,
+    /// Sorted by name.
+    pods: Vec<(PodReading, History)>,
+    /// Whether this turn has had its reading.
+    pub(super) is_taken_in: bool,
     pub(super) bookings: BTreeMap<String, Booking>,
     throttled: Ewma,
     /// Use by anything but its pods: of CPU, and of each GPU by its place.
@@ -58,6 +61,10 @@ pub(super) struct Node {
     pub(super) room: Option<Room>,
 }
 
+fn find<'a>(pods: &'a [(PodReading, History)], name: &str) -> Option<&'a (PodReading, History)> {
+    pods.binary_search_by(|(pod, _)| pod.name.as_str().cmp(name)).ok().map(|at| &pods[at])
+}
+
 impl Node {
     /// The last report, unless it is stale.
     pub(super) fn fresh(&self) -> Option<&NodeReading> {
@@ -65,7 +72,7 @@ impl Node {
     }
 
     pub(super) fn pod(&self, name: &str) -> Option<&PodReading> {
-        self.pods.get(name).map(|(pod, _)| pod)
+        find(&self.pods, name).map(|(pod, _)| pod)
     }
 
     /// A pod that no scheduler placed is a workload of its own.
@@ -85,32 +92,32 @@ impl Node {
         elapsed: f64,
     ) {
         self.reading = reading;
-        let pods = self.reading.as_mut().map(|reading| std::mem::take(&mut reading.pods));
-        let mut before = std::mem::take(&mut self.pods);
-        for pod in pods.unwrap_or_default() {
-            let known = before.remove_entry(&pod.name);
-            let (name, mut history) = known.map_or_else(
-                || (pod.name.clone(), History::default()),
-                |(name, (_, history))| (name, history),
-            );
-            let stay = self.bookings.get(&name).map(|booking| booking.stay);
+        let mut pods =
+            self.reading.as_mut().map(|it| std::mem::take(&mut it.pods)).unwrap_or_default();
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut followed = Vec::with_capacity(pods.len());
+        for pod in pods {
+            let mut history =
+                find(&self.pods, &pod.name).map(|(_, history)| *history).unwrap_or_default();
+            let stay = self.bookings.get(&pod.name).map(|booking| booking.stay);
             if self.fresh().is_some() && stay != Some(Stay::Preparing) {
                 history.follow(&pod, elapsed);
-                workloads.learn(self.workload_of(&name), &pod, now, elapsed);
+                workloads.learn(self.workload_of(&pod.name), &pod, now, elapsed);
             }
-            self.pods.insert(name, (pod, history));
+            followed.push((pod, history));
         }
+        (self.pods, self.is_taken_in) = (followed, self.reading.is_some());
         self.bookings.retain(|pod, booking| match booking.stay {
             Stay::Expected(until) => now < until,
             Stay::Preparing | Stay::Bound => true,
-            Stay::Left => self.pods.contains_key(pod),
+            Stay::Left => find(&self.pods, pod).is_some(),
         });
         self.follow_load(elapsed);
     }
 
     fn follow_load(&mut self, elapsed: f64) {
         let Some(reading) = &self.reading else { return };
-        let pods = || self.pods.values().map(|(pod, _)| pod);
+        let pods = || self.pods.iter().map(|(pod, _)| pod);
         let held_back: f64 = pods().filter(|pod| pod.crowded).map(PodReading::throttled).sum();
         self.throttled.add(held_back / self.pods.len().max(1) as f64, elapsed, RECENT_S);
         // The node's and the pods' readings cover different moments, so the difference keeps its sign
@@ -129,7 +136,8 @@ impl Node {
         self.room = self.reading.as_ref().map(|reading| {
             let mut room = self.room_without_load(reading);
             let (mut ended, mut staying) = (Vec::new(), Vec::new());
-            for (name, (pod, history)) in &self.pods {
+            for (pod, history) in &self.pods {
+                let name = &pod.name;
                 let booking = self.bookings.get(name);
                 let holder = booking.map(|booking| (pod, booking.reported()));
                 if booking.is_some_and(|booking| booking.stay == Stay::Left) {
@@ -150,7 +158,7 @@ impl Node {
     /// The pods that no report shows yet, in the order that they came.
     fn unreported(&self) -> Vec<&Booking> {
         let mut bookings: Vec<_> = (self.bookings.iter())
-            .filter(|(name, booking)| booking.stay != Stay::Left && !self.pods.contains_key(*name))
+            .filter(|(name, booking)| booking.stay != Stay::Left && self.pod(name).is_none())
             .map(|(_, booking)| booking)
             .collect();
         bookings.sort_unstable_by_key(|booking| booking.turn);

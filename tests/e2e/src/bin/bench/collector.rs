@@ -4,7 +4,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ration_e2e::{Collector, FakeAgent, Outcome, cpu_seconds, later, made_up_report, mebibytes};
+use ration_e2e::{
+    Collector, FakeAgent, Outcome, cpu_seconds, later, made_up_report, mebibytes, public_dir,
+};
 use ration_proto::v1::ListPodsRequest;
 use ration_proto::v1::agent_message::Message;
 use ration_proto::v1::pod_service_client::PodServiceClient;
@@ -13,23 +15,36 @@ const PODS: usize = 30;
 const QUERIES: usize = 400;
 const QUERY_EVERY: Duration = Duration::from_millis(50);
 
+/// What agents send. Released ones send whole reports.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Link {
+    Whole,
+    Changes,
+    ChangesOverTls,
+}
+
 /// A node's first message, and two that lead from each other's report to their own. In each, one pod has
 /// another reason for its limit, and so is sent whole. They are made ahead, to leave the cores to the collector.
-fn messages(agent: &mut FakeAgent, node: usize, is_released: bool) -> [Message; 3] {
+fn messages(agent: &mut FakeAgent, node: usize, link: Link) -> [Message; 3] {
     [0, 1, 0].map(|second| {
         let mut report = later(made_up_report(node, PODS), second);
         report.pods[0].gpus[0].reason = ["demand", "budget"][second as usize].into();
-        if is_released { Message::Report(report) } else { agent.message_for(report) }
+        if link == Link::Whole { Message::Report(report) } else { agent.message_for(report) }
     })
 }
 
 /// Prints a collector's cost with this many nodes, and returns its cores and memory.
-async fn measure(nodes: usize, is_released: bool) -> (f64, f64) {
-    let collector = Collector::start("--no-auth");
+async fn measure(nodes: usize, link: Link) -> (f64, f64) {
+    let dir = public_dir();
+    let collector = if link == Link::ChangesOverTls {
+        Collector::start_with_tls(dir.path())
+    } else {
+        Collector::start("--no-auth")
+    };
     let (mut agents, mut bytes) = (tokio::task::JoinSet::new(), 0);
     for node in 0..nodes {
         let mut agent = FakeAgent::connect(&collector).await;
-        let [first, turns @ ..] = messages(&mut agent, node, is_released);
+        let [first, turns @ ..] = messages(&mut agent, node, link);
         bytes = turns[0].encoded_len();
         agents.spawn(async move {
             tokio::time::sleep(Duration::from_secs_f64(fastrand::f64())).await;
@@ -40,7 +55,7 @@ async fn measure(nodes: usize, is_released: bool) -> (f64, f64) {
             }
         });
     }
-    tokio::time::sleep(Duration::from_secs(5)).await;
+    tokio::time::sleep(Duration::from_secs(10)).await;
 
     let (mut client, pid) =
         (PodServiceClient::new(collector.connect().await), collector.process.0.id());
@@ -50,25 +65,29 @@ async fn measure(nodes: usize, is_released: bool) -> (f64, f64) {
     for query in 0..QUERIES {
         interval.tick().await;
         let (request, asked) = (
-            ListPodsRequest { namespace: format!("team-{}", query % 100), ..Default::default() },
+            ListPodsRequest {
+                namespace: format!("team-{}", query % 100),
+                page_size: 5000,
+                ..Default::default()
+            },
             Instant::now(),
         );
         let pods = client.list_pods(request).await.unwrap().into_inner().pods;
         times.push(1000.0 * asked.elapsed().as_secs_f64());
-        assert!(pods.len() == nodes * PODS / 100 && !pods.iter().any(|pod| pod.stale));
+        assert_eq!(pods.iter().filter(|pod| !pod.stale).count(), nodes * PODS / 100);
     }
     let (cores, memory) =
         ((cpu_seconds(pid) - before) / start.elapsed().as_secs_f64(), mebibytes(pid, "VmHWM"));
     times.sort_by(f64::total_cmp);
     let (median, p99) = (times[QUERIES / 2], times[QUERIES * 99 / 100]);
     println!(
-        "  {nodes:4} nodes, {bytes} bytes a report: {cores:.3} cores, {memory:.0} MiB; a namespace query takes {median:.1} ms, and {p99:.1} ms at p99"
+        "  {nodes:4} nodes, {link:?}, {bytes} bytes a report: {cores:.3} cores, {memory:.0} MiB; a namespace query takes {median:.1} ms, and {p99:.1} ms at p99"
     );
 
-    let (url, before) = (format!("{}/metrics", collector.address), cpu_seconds(pid));
+    let (url, before) = (format!("{}/metrics", collector.url()), cpu_seconds(pid));
     let scrape = move || {
         let mut curl = Command::new("curl");
-        curl.args(["-sf", "--noproxy", "*", "-o", "/dev/null", "-w", "%{size_download}", &url]);
+        curl.args(["-skf", "--noproxy", "*", "-o", "/dev/null", "-w", "%{size_download}", &url]);
         curl.succeeds().parse::<f64>().unwrap() / f64::from(1 << 20)
     };
     let start = Instant::now();
@@ -89,16 +108,24 @@ async fn measure(nodes: usize, is_released: bool) -> (f64, f64) {
 
 pub fn scale() {
     println!(
-        "made-up agents with {PODS} pods each report every second, without TLS, beside 20 queries a second"
+        "made-up agents with {PODS} pods each report every second, beside 20 queries a second"
     );
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let runs = [(1000, true), (1000, false), (5000, false)];
-    let [whole, small, large] =
-        runs.map(|(nodes, is_released)| runtime.block_on(measure(nodes, is_released)));
-    for (what, this, that) in [("whole reports", whole, small), ("5 times the nodes", large, small)]
-    {
+    let runs = [
+        (1000, Link::Whole),
+        (1000, Link::Changes),
+        (5000, Link::Changes),
+        (5000, Link::ChangesOverTls),
+    ];
+    let [whole, small, large, secure] =
+        runs.map(|(nodes, link)| runtime.block_on(measure(nodes, link)));
+    for (what, this, that) in [
+        ("whole reports", whole, small),
+        ("5 times the nodes", large, small),
+        ("streams over TLS", secure, large),
+    ] {
         println!(
             "  {what} take {:.1} times the CPU and {:.1} times the memory",
             this.0 / that.0,

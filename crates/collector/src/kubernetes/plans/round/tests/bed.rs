@@ -162,7 +162,7 @@ impl Bed {
             (mpsc::channel::<Errand>(64), (Arc::clone(&state), Arc::clone(&nodes)));
         let stream = errands.clone();
         tokio::spawn(async move {
-            while let Some((command, reply)) = inbox.recv().await {
+            while let Some((command, reply)) = inbox.recv().await.map(|errand| *errand) {
                 let mut state = agent.0.lock();
                 let outcome = state.obey(command);
                 report(&agent.1, &state, &stream);
