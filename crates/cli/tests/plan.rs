@@ -69,6 +69,8 @@ fn files_as_people_save_them_give_the_same_plan() {
         assert_eq!(edited(file, "-o json", reversed), clean);
     }
     assert_eq!(edited("profiles", "-o json", |text| text.replace("house", "House")), clean);
+    let table = edited("load", "", str::to_owned);
+    assert_eq!(edited("load", "", |text| text.replace("\n0,", "\n0.0,")), table);
 }
 
 #[test]

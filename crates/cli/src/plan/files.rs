@@ -144,14 +144,16 @@ impl Case {
             let is_sum =
                 ["total", "totals", "sum", "mean", "average"].contains(&&*step.to_lowercase());
             ensure!(!is_sum, "line {line}: \"{step}\" is no step: remove that row");
-            if let Ok(number) = entry.number(STEP, f64::MIN..=f64::MAX) {
+            let number = entry.number(STEP, f64::MIN..=f64::MAX).ok();
+            if let Some(number) = number {
                 ensure!(
                     !must_rise || number > last,
                     "line {line}: steps must rise, but {number} follows {last}"
                 );
                 last = number;
             }
-            self.steps.push(if step.is_empty() { row.to_string() } else { format!("{step:.40}") });
+            let name = number.map_or(step.to_string(), |number| number.to_string());
+            self.steps.push(if name.is_empty() { row.to_string() } else { format!("{name:.40}") });
             for service in &mut self.services {
                 service.load.push(entry.number(&service.name, 0.0..=1e9)?);
             }

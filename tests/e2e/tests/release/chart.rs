@@ -112,3 +112,33 @@ fn a_nodes_odd_directories_and_selinux_reach_the_agent() {
     }
     assert!(!rendered.contains("0.0.0.0"));
 }
+
+#[test]
+fn plans_get_their_flags_and_secrets_and_widen_no_right_that_is_turned_off() {
+    if !have_programs(&["helm"]) {
+        return;
+    }
+    let render = |values: &str| template(&[]).args(["--set", values]).succeeds();
+    let rendered = render(
+        "plans.prometheus.url=https://p:9090,plans.prometheus.tokenSecret=t,plans.prometheus.caSecret=c,allow.queries=true",
+    );
+    for text in [
+        "kind: CustomResourceDefinition",
+        "--allow-queries",
+        "--prometheus=https://p:9090",
+        "--prometheus-token-file=/prometheus/token",
+        r#"{name: prometheus, secret: {secretName: "t""#,
+        "{name: prometheus-ca, mountPath: /prometheus-ca,",
+    ] {
+        assert!(rendered.contains(text), "it lacks {text}");
+    }
+    for (values, text) in [
+        ("plans.enabled=true", "--allow-queries"),
+        ("plans.enabled=false", "tokenplans"),
+        ("observe.enabled=true", "tokenplans"),
+        ("autoscaling.dryRun=true", "deployments/scale"),
+        ("autoscaling.enabled=false", "deployments/scale"),
+    ] {
+        assert!(!render(values).contains(text), "{values} gives {text}");
+    }
+}
