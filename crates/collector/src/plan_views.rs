@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use ration_api::{Metric, label, write_all};
-use ration_kube::token_plan::{Goal, TokenPlan, Workload};
+use ration_kube::token_plan::{Goal, TokenPlan, TokenPlanStatus, Workload};
 use ration_policy::parse_time;
 use ration_proto::v1::{Plan, PlanCondition, PlanWorkload};
 
@@ -29,8 +29,7 @@ pub(crate) fn target(goal: &Goal) -> Option<f64> {
 }
 
 fn describe(plan: &TokenPlan) -> Plan {
-    let unseen = Default::default();
-    let status = plan.status.as_ref().unwrap_or(&unseen);
+    let status = TokenPlanStatus::or_empty(&plan.status);
     let workload = |Workload { kind, name, goal, .. }: &Workload| {
         let asked = PlanWorkload {
             kind: kind.name().to_owned(),

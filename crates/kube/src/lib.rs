@@ -22,7 +22,7 @@ pub use kinds::Kind;
 pub use mirror::{Change, Mirror};
 pub use names::{
     ANNOTATION_PREFIX, DRA_DRIVER, KUSCALE_TOKEN_RESOURCE, NVIDIA_DRIVER, NVIDIA_RESOURCE,
-    SLOT_RESOURCE, TOKEN_RESOURCE, UNINSTALL_ANNOTATION,
+    SLOT_RESOURCE, TOKEN_RESOURCE, TOKEN_RESOURCES, UNINSTALL_ANNOTATION,
 };
 pub use note::{Note, reference};
 pub use outbox::{Outbox, Reporter};

@@ -4,6 +4,8 @@
 pub const TOKEN_RESOURCE: &str = "ration.dev/token";
 /// The same in manifests that were written for KuScale.
 pub const KUSCALE_TOKEN_RESOURCE: &str = "kuscale.com/token";
+/// Both of those.
+pub const TOKEN_RESOURCES: [&str; 2] = [TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE];
 /// The extended resource that reserves a part of a GPU.
 pub const SLOT_RESOURCE: &str = "ration.dev/gpu-slot";
 /// The DRA driver, and its class of devices.

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::ResourceExt;
 use ration_kube::token_plan::WorkloadKind;
-use ration_kube::{KUSCALE_TOKEN_RESOURCE, Requests, TOKEN_RESOURCE, reference, workload};
+use ration_kube::{Requests, TOKEN_RESOURCES, reference, workload};
 use ration_planner::Request;
 
 use super::quotas::Scope;
@@ -31,7 +31,7 @@ impl TokenPod {
     #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "saturates")]
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
         let spec = pod.spec.as_ref()?;
-        let requests = Requests::of(spec, &[TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE]);
+        let requests = Requests::of(spec, &TOKEN_RESOURCES);
         let (tokens, gpu_slots) = (requests.tokens, requests.slots as u32);
         if tokens <= 0.0 && gpu_slots == 0 {
             return None;
@@ -73,6 +73,7 @@ impl TokenPod {
 
 #[cfg(test)]
 mod tests {
+    use ration_kube::TOKEN_RESOURCE;
     use serde_json::{Value, json};
 
     use super::*;

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{
     LimitRange, Pod, ResourceQuota, ScopedResourceSelectorRequirement,
 };
 use kube::ResourceExt;
-use ration_kube::{KUSCALE_TOKEN_RESOURCE, TOKEN_RESOURCE, quantity};
+use ration_kube::{TOKEN_RESOURCES, quantity};
 
 /// What a quota's scopes go by.
 #[derive(Debug, Clone, Default)]
@@ -59,7 +59,7 @@ impl Quota {
     pub(super) fn of(quota: &ResourceQuota) -> Option<Self> {
         let (spec, used) =
             (quota.spec.as_ref()?, quota.status.as_ref().and_then(|it| it.used.as_ref()));
-        let limits = [TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE].into_iter().filter_map(|resource| {
+        let limits = TOKEN_RESOURCES.into_iter().filter_map(|resource| {
             let key = format!("requests.{resource}");
             let used = used.and_then(|used| quantity(&used.get(&key)?.0));
             Some((quantity(&spec.hard.as_ref()?.get(&key)?.0)?, used.unwrap_or(0.0)))
@@ -92,9 +92,7 @@ pub(super) struct Ceiling {
 impl Ceiling {
     pub(super) fn of(range: &LimitRange) -> Option<Self> {
         let lists = range.spec.as_ref()?.limits.iter().filter_map(|item| item.max.as_ref());
-        let most = lists.flat_map(|list| {
-            [TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE].map(|it| quantity(&list.get(it)?.0))
-        });
+        let most = lists.flat_map(|list| TOKEN_RESOURCES.map(|it| quantity(&list.get(it)?.0)));
         Some(Self {
             namespace: range.namespace()?,
             name: range.name_any(),

@@ -8,7 +8,7 @@ use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{ObjectReference, PodTemplateSpec};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
-use ration_kube::{KUSCALE_TOKEN_RESOURCE, Mirror, Requests, TOKEN_RESOURCE};
+use ration_kube::{Mirror, Requests, TOKEN_RESOURCES};
 use ration_planner::{InvalidRules, Rules};
 
 /// On the pods of all the revisions of a Knative service.
@@ -57,8 +57,7 @@ impl Workload {
         most_replicas: u32,
     ) -> Option<Arc<Self>> {
         let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
-        let requests =
-            Requests::of(template.spec.as_ref()?, &[TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE]);
+        let requests = Requests::of(template.spec.as_ref()?, &TOKEN_RESOURCES);
         object.meta().deletion_timestamp.is_none().then_some(Arc::new(Self {
             key: key(&object.namespace()?, &K::kind(&()), &object.name_any()),
             reference: ObjectReference {

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 pub use self::namespace::{Hindrance, Labelled, MODE_LABEL};
 pub use self::seller::Seller;
-use crate::names::{KUSCALE_TOKEN_RESOURCE, NVIDIA_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE};
+use crate::names::{NVIDIA_RESOURCE, SLOT_RESOURCE, TOKEN_RESOURCE, TOKEN_RESOURCES};
 use crate::quantity::quantity;
 use crate::requests::{Requests, cpu_request, is_sidecar, limit};
 use crate::workload::workload;
@@ -73,7 +73,7 @@ impl Rates {
     /// NVIDIA's.
     pub fn convert(&self, pod: &Pod, gpu_share: Option<f64>) -> Result<PodSpec, &'static str> {
         let mut spec = pod.spec.clone().unwrap_or_default();
-        let asked = Requests::of(&spec, &[TOKEN_RESOURCE, KUSCALE_TOKEN_RESOURCE]);
+        let asked = Requests::of(&spec, &TOKEN_RESOURCES);
         let obstacles = [
             (asked.tokens + asked.slots > 0.0, "it has tokens or slots already"),
             (pod.labels().get(MODE_LABEL).is_some_and(|it| it == "off"), "it is labelled off"),

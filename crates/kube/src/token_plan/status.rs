@@ -1,6 +1,7 @@
 //! What the collector says of a plan, and what a new primary carries on from.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
@@ -27,7 +28,14 @@ pub struct TokenPlanStatus {
     pub ledger: BTreeMap<String, LedgerLine>,
 }
 
+static NO_STATUS: LazyLock<TokenPlanStatus> = LazyLock::new(TokenPlanStatus::default);
+
 impl TokenPlanStatus {
+    /// A plan's status, or an empty one before its first round.
+    pub fn or_empty(status: &Option<Self>) -> &Self {
+        status.as_ref().unwrap_or(&NO_STATUS)
+    }
+
     /// What it says of one workload.
     pub fn of(&self, kind: WorkloadKind, name: &str) -> Option<&WorkloadStatus> {
         self.workloads.iter().find(|it| it.kind == kind && it.name == name)

@@ -31,7 +31,7 @@ pub(super) struct Bid<'a> {
 }
 
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "saturates")]
-pub(super) fn whole(pods: f64) -> u32 {
+fn whole(pods: f64) -> u32 {
     pods as u32
 }
 
@@ -106,26 +106,25 @@ impl<'a> Bid<'a> {
         count.bounds.clone().filter(|_| is_ours).map(|bounds| bounds.into_inner())
     }
 
-    /// The pods that it has asked for.
-    pub(super) fn count(&self) -> u32 {
-        self.workload.count.wanted.max(self.workload.count.adding)
-    }
-
     /// Adds at most as many as are ready: estimates under a hard limit are rough.
     fn plan_additions(&mut self) {
         let Some((fewest, most)) = self.bounds() else { return };
         let Workload { entry, pods, gauge, .. } = self.workload;
         let lack = self.need.filter(|_| !gauge.is_young()).unwrap_or(0.0) - self.capacity;
-        let needed = self.count().saturating_add(whole((lack / entry.pod_tokens.end()).ceil()));
+        let needed = self
+            .workload
+            .count
+            .asked()
+            .saturating_add(whole((lack / entry.pod_tokens.end()).ceil()));
         let ready = pods.iter().filter(|pod| gauge.is_ready(&pod.uid)).count();
         let count = needed.min(whole(2.0 * ready as f64)).min(most).max(fewest);
-        self.additions = count.saturating_sub(self.count());
+        self.additions = count.saturating_sub(self.workload.count.asked());
     }
 
     /// The count to ask for again, if the workload does not show it yet and still needs it.
     pub(super) fn retry(&self) -> Option<u32> {
         let (Workload { count, entry, .. }, (fewest, most)) = (self.workload, self.bounds()?);
-        let unseen = f64::from(self.count() - count.wanted) * entry.pod_tokens.end();
+        let unseen = f64::from(self.workload.count.asked() - count.wanted) * entry.pod_tokens.end();
         let is_needed =
             count.wanted < fewest || self.need.is_some_and(|need| need > self.capacity - unseen);
         Some(count.adding.min(most)).filter(|again| *again > count.wanted && is_needed)
@@ -171,7 +170,9 @@ impl<'a> Bid<'a> {
     /// Each pod's asks with a weight, then those of the pods that are coming, then the additions'.
     pub(super) fn parts(&self) -> Vec<(Asks, f64)> {
         let (coming, additions) = (f64::from(self.workload.coming()), self.additions);
-        let missing = self.bounds().map_or(0, |(fewest, _)| fewest.saturating_sub(self.count()));
+        let missing = self
+            .bounds()
+            .map_or(0, |(fewest, _)| fewest.saturating_sub(self.workload.count.asked()));
         let coming = Asks::default()
             .with(Tier::Fixed, coming * self.workload.count.arrival)
             .with(Tier::Guarantee, coming * self.arrival());

@@ -29,6 +29,13 @@ pub struct Count {
     pub bounds: Option<RangeInclusive<u32>>,
 }
 
+impl Count {
+    /// The pods that have been asked for, whether or not the spec shows that yet.
+    pub(super) fn asked(&self) -> u32 {
+        self.wanted.max(self.adding)
+    }
+}
+
 /// What Prometheus says of a goal.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Latency {
@@ -124,8 +131,7 @@ impl Workload {
     /// The pods that are asked for, and are on no node yet.
     pub(super) fn coming(&self) -> u32 {
         let staying = self.pods.iter().filter(|pod| !pod.is_leaving).count();
-        let Count { wanted, adding, .. } = self.count;
-        wanted.max(adding).saturating_sub(staying.try_into().unwrap_or(u32::MAX))
+        self.count.asked().saturating_sub(staying.try_into().unwrap_or(u32::MAX))
     }
 
     /// The most that its pods may hold, with those that are coming.

@@ -76,7 +76,7 @@ impl Books {
 
     /// Call it for each workload in turn.
     pub(super) fn count(&mut self, count: &Count, replicas: u32) {
-        let added = f64::from(replicas.saturating_sub(count.wanted.max(count.adding)));
+        let added = f64::from(replicas.saturating_sub(count.asked()));
         let added = (replicas > count.wanted).then_some(added * count.arrival);
         self.counts.push((replicas != count.wanted).then_some((replicas, added)));
     }

@@ -153,7 +153,7 @@ pub fn decide(now: Duration, situation: &Situation, tracks: &mut [Track]) -> Rou
             track.distrust_latency(now);
         }
         let replicas = match bid.removal(now, situation, track) {
-            _ if additions > 0 => bid.count() + additions,
+            _ if additions > 0 => workload.count.asked() + additions,
             fewer => bid.retry().or(fewer).unwrap_or(workload.count.wanted),
         };
         books.count(&workload.count, replicas);

@@ -197,7 +197,7 @@ impl Account<'_> {
 
     /// None if too little has changed to be worth a write.
     pub(super) fn status(&self) -> Option<TokenPlanStatus> {
-        let old = self.plan.status.clone().unwrap_or_default();
+        let old = TokenPlanStatus::or_empty(&self.plan.status);
         let mut ledger = old.ledger.clone();
         ledger.retain(|uid, _| {
             self.survey.pods.contains_key(uid) || self.survey.situation.unseen.contains_key(uid)
@@ -213,9 +213,9 @@ impl Account<'_> {
             total: whole(self.survey.situation.total),
             held: whole(self.held()),
             conditions: [self.ready(), self.goals_met(), self.within_total()]
-                .map(|it| self.condition(&old, it))
+                .map(|it| self.condition(old, it))
                 .into(),
-            workloads: self.workloads(&old),
+            workloads: self.workloads(old),
             ledger,
         };
         let is_steady = old.workloads.len() == new.workloads.len()
@@ -224,7 +224,7 @@ impl Account<'_> {
                 .iter()
                 .zip(&new.workloads)
                 .all(|(old, new)| is_much_the_same(old, new))
-            && old == TokenPlanStatus { workloads: old.workloads.clone(), ..new.clone() };
+            && *old == TokenPlanStatus { workloads: old.workloads.clone(), ..new.clone() };
         (!is_steady).then_some(new)
     }
 
@@ -234,7 +234,7 @@ impl Account<'_> {
         new: &TokenPlanStatus,
         told: &mut HashMap<String, (i64, i64)>,
     ) -> Vec<Note> {
-        let (old, about) = (self.plan.status.clone().unwrap_or_default(), reference(self.plan));
+        let (old, about) = (TokenPlanStatus::or_empty(&self.plan.status), reference(self.plan));
         let mut notes = Vec::new();
         let mut say = |(reason, is_warning), text: String| {
             let occasion = format!("{:?} {text}", self.plan.resource_version());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use ration_api::NodeView;
-use ration_kube::token_plan::{self, TokenPlan, TokenPlanStatus, WorkloadKind};
+use ration_kube::token_plan::{self, TokenPlan, TokenPlanStatus};
 use ration_planner::tokens::{Bound, Count, Entry, Pod, Report, Situation, Standing, Workload};
 
 use super::latency::Reading;
@@ -19,7 +19,7 @@ use crate::plan_views::target;
 use crate::readings::sane;
 
 /// Each has a line in the status, which the API server has to store.
-pub(super) const MOST_PODS: usize = 2000;
+const MOST_PODS: usize = 2000;
 
 /// What the cluster's operator allows of a plan.
 #[derive(Debug, Clone, Copy)]
@@ -30,7 +30,6 @@ pub(super) struct Allowed {
 }
 
 /// What the planner does not need to know of a workload.
-#[derive(Default)]
 pub(super) struct Aside {
     pub(super) object: Option<Arc<workloads::Workload>>,
     pub(super) remarks: Vec<Remark>,
@@ -113,22 +112,16 @@ impl Surveyor<'_> {
         let most = ceiling
             .map_or(asked.pod_tokens.max.into(), |it| it.tokens.max(manifest).max(1.0).floor());
         let least = most.min(asked.pod_tokens.min.into());
-        let is_knative = asked.kind == WorkloadKind::KnativeService;
-        let lack = match &named.object {
-            _ if is_knative => None,
-            None => Some(Remark::Missing),
-            Some(object) if object.knative.is_some() => {
-                object.knative.clone().map(Remark::PartOfKnative)
-            }
-            Some(object) => (arrival <= 0.0 && object.replicas > 0).then_some(Remark::NoTokens),
-        };
+        let has_no_tokens =
+            arrival <= 0.0 && named.object.as_ref().is_some_and(|it| it.replicas > 0);
+        let lack = named.absence().or(has_no_tokens.then_some(Remark::NoTokens));
         let standing = match lack {
             Some(_) => Standing::NotFound,
             None if named.scales_itself() => Standing::Conflict,
             None => Standing::Planned,
         };
         let left_to = [
-            (is_knative, Remark::LeftToKnative),
+            (named.is_knative, Remark::LeftToKnative),
             (named.has_hpa, Remark::LeftToHpa),
             (asked.replicas.is_some() && !self.allowed.scaling, Remark::ScalingOff),
         ];
@@ -267,11 +260,11 @@ impl Surveyor<'_> {
             .filter(|it| it.metadata.generation == plan.metadata.generation)?;
         let named: Vec<&Named> =
             keys(plan).map(|key| self.world.named.get(&key)).collect::<Option<_>>()?;
-        let status = plan.status.clone().unwrap_or_default();
+        let status = TokenPlanStatus::or_empty(&plan.status);
         let ceiling = self.world.ceilings.get(&plan.namespace()?);
         let each = plan.spec.workloads.iter().zip(&named).zip(readings);
         let (workloads, asides) = each
-            .map(|((asked, named), reading)| self.workload(&status, asked, named, reading, ceiling))
+            .map(|((asked, named), reading)| self.workload(status, asked, named, reading, ceiling))
             .unzip();
         let pods =
             named.iter().flat_map(|it| &it.pods).map(|pod| (pod.uid().to_owned(), Arc::clone(pod)));

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use ration_kube::token_plan::TokenPlan;
+use ration_kube::token_plan::{TokenPlan, WorkloadKind};
 use ration_planner::tokens::{Gauge, Pulse};
 
+use super::wording::Remark;
 use crate::kubernetes::pods::TokenPod;
 use crate::kubernetes::quotas::{Ceiling, Quota};
 use crate::kubernetes::workloads::{self, Workload};
@@ -28,14 +29,21 @@ pub(super) struct Named {
     /// The plans that do, the oldest first.
     pub(super) plans: Vec<Arc<TokenPlan>>,
     pub(super) object: Option<Arc<Workload>>,
+    pub(super) is_knative: bool,
     pub(super) has_hpa: bool,
     pub(super) pods: Vec<Arc<TokenPod>>,
     pub(super) gauge: Gauge,
 }
 
 impl Named {
-    fn may_be_sized(&self) -> bool {
-        !self.scales_itself() && self.object.as_ref().is_none_or(|object| object.knative.is_none())
+    /// Why there is nothing of this name to size, if so. A Knative service is known by its pods alone, and
+    /// others' pods can outlive them.
+    pub(super) fn absence(&self) -> Option<Remark> {
+        match &self.object {
+            _ if self.is_knative => None,
+            None => Some(Remark::Missing),
+            Some(object) => object.knative.clone().map(Remark::PartOfKnative),
+        }
     }
 
     /// Whether the annotation has Ration scale it by its demand over its reservation.
@@ -96,10 +104,11 @@ impl World {
         }
         for plan in plans {
             self.plans.insert(plan.uid().unwrap_or_default(), Arc::clone(&plan));
-            for key in keys(&plan) {
+            for (key, asked) in keys(&plan).zip(&plan.spec.workloads) {
                 let named = self.named.entry(key).or_insert_with_key(|key| Named {
                     plans: Vec::new(),
                     object: None,
+                    is_knative: asked.kind == WorkloadKind::KnativeService,
                     has_hpa: objects.hpa_targets.contains(key),
                     pods: Vec::new(),
                     gauge: before.named.remove(key).map(|it| it.gauge).unwrap_or_default(),
@@ -140,14 +149,7 @@ impl World {
 
     /// By pod UID, the plans that may keep a figure on that pod.
     pub(super) fn holders(&self) -> HashMap<&str, &[Arc<TokenPlan>]> {
-        // A Knative service is known by its pods alone. Others' pods can outlive them.
-        let exists =
-            |key: &str, named: &Named| named.object.is_some() || workloads::scalable(key).is_none();
-        let named = self
-            .named
-            .iter()
-            .filter(|(key, it)| exists(key, it) && it.may_be_sized())
-            .map(|(_, it)| it);
+        let named = self.named.values().filter(|it| it.absence().is_none() && !it.scales_itself());
         named
             .flat_map(|named| named.pods.iter().map(|pod| (pod.uid(), named.plans.as_slice())))
             .collect()
